@@ -1,0 +1,89 @@
+#include "compat/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "compat/text.h"
+
+enum {
+    MESSAGE_SIZE = 8192
+};
+
+static char last_error[MESSAGE_SIZE];
+static bool verbose_enabled;
+static void (*before_message)(void);
+
+void error_record(const char *format, ...)
+{
+    char message[MESSAGE_SIZE];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(message, sizeof(message), format, args);
+    va_end(args);
+    text_clean(message, strlen(message));
+    memcpy(last_error, message, strlen(message) + 1);
+}
+
+const char *error_text(void)
+{
+    return last_error;
+}
+
+static void log_line(const char *prefix, const char *format, va_list args)
+{
+    char message[MESSAGE_SIZE];
+    int saved_errno = errno;
+
+    vsnprintf(message, sizeof(message), format, args);
+    text_clean(message, strlen(message));
+    if (before_message)
+        before_message();
+    fprintf(stderr, "%s%s\n", prefix, message);
+    errno = saved_errno;
+}
+
+void log_note(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    log_line("", format, args);
+    va_end(args);
+}
+
+void log_warning(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    log_line("warning: ", format, args);
+    va_end(args);
+}
+
+void log_verbose(const char *format, ...)
+{
+    va_list args;
+
+    if (!verbose_enabled)
+        return;
+    va_start(args, format);
+    log_line("debug: ", format, args);
+    va_end(args);
+}
+
+void log_set_verbose(bool verbose)
+{
+    verbose_enabled = verbose;
+}
+
+bool log_is_verbose(void)
+{
+    return verbose_enabled;
+}
+
+void log_set_interrupt(void (*interrupt)(void))
+{
+    before_message = interrupt;
+}

@@ -1,0 +1,25 @@
+/* What this kernel can do beyond Linux 4.5: found by trying, cached, and masked by --as-kernel. */
+#pragma once
+
+#include <stdbool.h>
+
+enum feature {
+    FEATURE_MAP_NO_PREALLOC,      /* 4.6: BPF_F_NO_PREALLOC; earlier maps never preallocate */
+    FEATURE_TRACEPOINT_PROGRAMS,  /* 4.7 */
+    FEATURE_READ_STRING,          /* 4.11: probe_read_str */
+    FEATURE_KRETPROBE_MAXACTIVE,  /* 4.12 */
+    FEATURE_EMULATED_PUSH,        /* 4.16: a uprobe on push needs no single step */
+    FEATURE_UPROBE_PMU,           /* 4.17 */
+    FEATURE_KPROBE_PMU,           /* 4.17 */
+    FEATURE_KERNEL_SEMAPHORES,    /* 4.20: ref_ctr_offset */
+    FEATURE_READ_USER,            /* 5.5: probe_read_user and probe_read_user_str */
+    FEATURE_SECCOMP_SAFE_RETURNS, /* no uretprobe system call, or one that seccomp lets through */
+    FEATURE_COUNT,
+};
+
+bool feature_available(enum feature feature);
+const char *feature_name(enum feature feature);
+/* Hides what a kernel of this version lacks. Call it before the first feature_available(). */
+void features_limit(unsigned major, unsigned minor);
+/* Lists the features through log_verbose(). */
+void features_log(void);

@@ -1,0 +1,36 @@
+/* Facts about the host, and what its refusals mean. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The kern_version that the kernel wants from a kprobe program. */
+uint32_t host_kernel_code(void);
+
+/* One more than the highest id that a CPU can have. */
+int host_cpu_limit(void);
+bool host_cpu_online(int cpu);
+
+/* False inside a pid namespace, where BPF programs see other ids than oldtrace does. */
+bool host_sees_initial_pids(void);
+
+/* Raises the limits on open files and locked memory as far as allowed. */
+void host_raise_limits(void);
+/* Puts back the limits that oldtrace started with: for a command that it starts. */
+void host_restore_limits(void);
+/* The bytes that maps and programs may still lock, or SIZE_MAX where that has no limit. */
+size_t host_lockable_bytes(void);
+
+enum host_operation {
+    HOST_CREATE_MAP,
+    HOST_LOAD_PROGRAM,
+    HOST_OPEN_EVENT,
+    HOST_MAP_RING,
+    HOST_USE_TRACEFS,
+    HOST_READ_PROCESS,
+    HOST_WRITE_PROCESS,
+};
+
+/* Records the cause and remedy of a refusal with this positive errno, and returns its negative. */
+int host_explain(enum host_operation operation, int code);

@@ -1,0 +1,52 @@
+/* A handle on a process, wherever its namespaces are. It never follows a reused pid. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct process;
+
+struct mapping {
+    uint64_t start, end, offset;
+    dev_t device;
+    ino_t inode;
+    bool executable, writable, deleted;
+    const char *path; /* as the process sees it, without " (deleted)"; "" if anonymous */
+};
+
+/* A thread's id opens its process. */
+int process_open(pid_t pid, struct process **process);
+void process_close(struct process *process);
+
+pid_t process_pid(const struct process *process);
+/* Its pid in its own namespace. */
+pid_t process_inner_pid(const struct process *process);
+/* Interned; read anew while the process lives, and remembered afterwards. */
+const char *process_name(struct process *process);
+/* True while any thread runs, even if the main one has exited. */
+bool process_alive(struct process *process);
+
+/* Live threads, the main one first if it lives, then oldest first. The caller frees the array. */
+int process_threads(struct process *process, pid_t **tids, size_t *count);
+/* Direct children of all its threads. The caller frees the array. */
+int process_children(struct process *process, pid_t **pids, size_t *count);
+/* Every process that this pid namespace shows. The caller frees the array. */
+int process_list(pid_t **pids, size_t *count);
+
+/* One block, paths included, that the caller frees. */
+int process_mappings(struct process *process, struct mapping **mappings, size_t *count);
+/* A descriptor of the very file that is mapped, even if deleted, replaced or in a container. */
+int process_open_mapping(struct process *process, const struct mapping *mapping);
+/* A descriptor of a regular file, resolved inside the process's root. Never blocks. */
+int process_open_path(struct process *process, const char *path);
+
+/* Reads all of size bytes or fails. It does not stop the process, and records no error text. */
+int process_read(struct process *process, uint64_t address, void *buffer, size_t size);
+/* A file under /proc/PID (of a live thread), with a NUL added. The caller frees *text. */
+int process_read_file(struct process *process, const char *name, char **text, size_t *size);
+/* An interned value from its initial environment, or NULL. */
+const char *process_getenv(struct process *process, const char *name);
+/* 0, SECCOMP_MODE_STRICT or SECCOMP_MODE_FILTER. */
+int process_seccomp_mode(struct process *process);

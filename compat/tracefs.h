@@ -1,0 +1,7 @@
+/* The kernel's tracing file system. Where it is not mounted, a mount that no one else sees. */
+#pragma once
+
+/* A directory descriptor that stays open and must not be closed. */
+int tracefs_directory(void);
+/* The perf id of events/GROUP/NAME. */
+int tracefs_event_id(const char *group, const char *name);

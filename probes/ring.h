@@ -1,0 +1,26 @@
+/* One perf event's ring buffer. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct ring {
+    struct perf_event_mmap_page *page;
+    uint8_t *data;
+    size_t size; /* a power of two */
+    uint64_t head, tail;
+    uint8_t *joined; /* holds a record that wraps around the end */
+};
+
+/* perf_event_open(2), close-on-exec. A descriptor or a negative errno, with no error text. */
+int perf_open(struct perf_event_attr *attr, pid_t pid, int cpu);
+
+/* size is a power of two, a page or more. A negative errno, with no error text. */
+int ring_map(struct ring *ring, int fd, size_t size);
+void ring_unmap(struct ring *ring);
+
+/* The oldest record, valid until ring_pop(), or NULL. */
+const struct perf_event_header *ring_peek(struct ring *ring);
+void ring_pop(struct ring *ring, const struct perf_event_header *record);
