@@ -13,5 +13,5 @@ bool usdt_present(const struct module *module, const char *provider, const char 
 int usdt_plan(struct plan *plan, const struct module *module, const char *provider,
               const char *name, unsigned needed);
 
-/* SITE_COUNT sites for "PROVIDER:NAME", in every module that has it. -ENOENT without any. */
+/* SITE_COUNT sites for "PROVIDER:NAME" or a glob, in every module. 0, or -ENOENT without any. */
 int usdt_plan_count(struct plan *plan, struct space *space, const char *spec);

@@ -1,0 +1,25 @@
+/* Tcl, by the USDT probes of a build that was configured --enable-dtrace. */
+#include "probes/runtime/script.h"
+#include "probes/usdt.h"
+
+static const struct method_probes PROBES = {"tcl", "proc__entry", "proc__return", SCRIPT_NO_CLASS,
+                                            0};
+
+static bool tcl_detect(const struct module *module)
+{
+    return usdt_present(module, PROBES.provider, PROBES.enter) ||
+           elf_file_symbol(module->file, "Tcl_CreateInterp");
+}
+
+static int tcl_plan_calls(struct tracee *tracee, bool timed, struct plan *plan)
+{
+    int err = script_require_probe(tracee, PROBES.provider, PROBES.enter, "--enable-dtrace");
+
+    return err ? err : script_plan_methods(tracee, &PROBES, timed, plan);
+}
+
+const struct runtime runtime_tcl = {
+    .name = "tcl",
+    .detect = tcl_detect,
+    .plan_calls = tcl_plan_calls,
+};
