@@ -10,11 +10,15 @@ struct elf_file;
 struct symbol {
     const char *name; /* as in the file: mangled, not cleaned, without a version */
     uint64_t address, size;
-    bool function, ifunc;
+    bool function, ifunc; /* an IFUNC is a function too */
+    bool local;
+    bool old_version; /* NAME@VERSION, which only programs linked long ago call */
 };
 
 /* Takes over fd. One file on disk is read once and shared; each open needs its close. */
 int elf_file_open(int fd, const char *path, struct elf_file **file);
+/* An image with no file, such as the vDSO. Takes over image, from malloc(). Its fd is -1. */
+int elf_file_open_memory(void *image, size_t size, const char *path, struct elf_file **file);
 struct elf_file *elf_file_hold(struct elf_file *file);
 void elf_file_close(struct elf_file *file);
 
@@ -22,18 +26,25 @@ int elf_file_fd(const struct elf_file *file);
 const char *elf_file_path(const struct elf_file *file);
 
 int elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *offset);
+/* True inside an executable segment. */
+bool elf_file_is_code(const struct elf_file *file, uint64_t address);
 /* The file's bytes at an address and how many follow in that segment, or NULL. */
 const uint8_t *elf_file_bytes(struct elf_file *file, uint64_t address, size_t *available);
 /* A section's contents, or NULL. */
 const uint8_t *elf_file_section(struct elf_file *file, const char *name, uint64_t *address,
                                 size_t *size);
 
-/* Functions from every source (symbol tables, debug files, Go's pclntab), sorted by address. */
+/*
+ * Functions from every source (symbol tables, debug files, Go's pclntab), sorted by address.
+ * Aliases are kept, the best-known name first.
+ */
 const struct symbol *elf_file_functions(struct elf_file *file, size_t *count);
 const struct symbol *elf_file_function_at(struct elf_file *file, uint64_t address);
-/* A defined function or variable, or NULL. */
+/* A defined function or variable, in its default version, or NULL. Each new name costs a scan. */
 const struct symbol *elf_file_symbol(struct elf_file *file, const char *name);
-/* The extent of the code around an address by .eh_frame, for functions with no symbol. */
+/* The same from .dynsym alone. It opens no debug file, so it suits a test of every module. */
+const struct symbol *elf_file_export(struct elf_file *file, const char *name);
+/* The extent of the code around an address by .eh_frame; -ENOENT, with no error text, if none. */
 int elf_file_frame_range(struct elf_file *file, uint64_t address, uint64_t *start, uint64_t *size);
 
 struct relocation {

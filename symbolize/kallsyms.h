@@ -7,3 +7,6 @@
 const char *kallsyms_name(uint64_t address);
 /* Functions sorted by address; all addresses are 0 if the kernel hides them. */
 const struct symbol *kallsyms_functions(size_t *count);
+
+/* The functions in text of /proc/kallsyms, which their names point into. The caller frees them. */
+int kallsyms_parse(char *text, struct symbol **functions, size_t *count);
