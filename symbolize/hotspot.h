@@ -9,7 +9,10 @@ struct hotspot;
 int hotspot_open(struct process *process, const struct module *libjvm, struct hotspot **jvm);
 void hotspot_close(struct hotspot *jvm);
 
-/* True for an address in the code cache: interpreter, stubs and compiled methods. */
+/*
+ * True for an address in the code cache: interpreter, stubs and compiled methods. Always false,
+ * with one warning, in a JVM whose frames cannot be read.
+ */
 bool hotspot_contains(struct hotspot *jvm, uint64_t address);
 
 /*
@@ -19,3 +22,32 @@ bool hotspot_contains(struct hotspot *jvm, uint64_t address);
  */
 int hotspot_unwind(struct hotspot *jvm, const struct stack_copy *copy, struct registers *frame,
                    struct stack *stack);
+
+/* True once the JVM has parsed its options and made its code cache. */
+bool hotspot_started(struct hotspot *jvm);
+/* False before it has started, and, with one warning, if its layout is unknown. */
+bool hotspot_frames_readable(struct hotspot *jvm);
+/* True for a name that hotspot_unwind() has pushed. */
+bool hotspot_is_java_frame(const struct hotspot *jvm, const char *frame);
+
+struct hotspot_class {
+    const char *name; /* interned, as the JVM spells it: "java/lang/String", "[B" */
+    int32_t layout;   /* Klass::_layout_helper */
+};
+
+/* False if the class is not there, or was first met after the JVM had exited. */
+bool hotspot_class_at(struct hotspot *jvm, uint64_t klass, struct hotspot_class *class);
+
+struct hotspot_object {
+    const char *class_name;
+    uint64_t size; /* 0 if the class does not determine it */
+};
+
+/* words are the second and third of the object's header, which hold its class and its length. */
+bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[2], struct hotspot_object *object);
+
+/* The offset of a field that VMStructs lists, or -1. It also works before the JVM has started. */
+int32_t hotspot_field_offset(struct hotspot *jvm, const char *type, const char *field);
+
+/* The link-time value of a pointer in a library's data, or 0. It needs no process. */
+uint64_t hotspot_image_pointer(struct elf_file *file, uint64_t address);

@@ -1,0 +1,159 @@
+/* The names of Java's methods and classes, and the sizes of its objects. */
+#include "compat/clock.h"
+#include "compat/text.h"
+#include "symbolize/hotspot_vm.h"
+
+/* An unloaded class's memory is used again, so names are read anew after this long. */
+#define NAME_LIFE_NS (250 * NS_PER_MS)
+#define MAX_NAME 1024
+
+struct cached_name {
+    uint64_t read_ns;
+    const char *name;
+    int32_t layout; /* of a class */
+};
+
+typedef void (*name_reader)(struct hotspot *jvm, uint64_t address, struct cached_name *entry);
+
+/* Returns the length, or 0 if this is no name. */
+static size_t read_symbol(struct hotspot *jvm, uint64_t symbol, char text[MAX_NAME])
+{
+    size_t length = hotspot_read(jvm, symbol, jvm->layout.symbol_length, 2);
+
+    if (length > MAX_NAME)
+        length = MAX_NAME;
+    if (!length || jvm->layout.symbol_body == HOTSPOT_MISSING ||
+        process_read(jvm->process, symbol + jvm->layout.symbol_body, text, length))
+        return 0;
+    /* Java's modified UTF-8 has no zero bytes; most other memory does. */
+    return memchr(text, 0, length) ? 0 : length;
+}
+
+static size_t read_class_name(struct hotspot *jvm, uint64_t klass, char text[MAX_NAME])
+{
+    return read_symbol(jvm, hotspot_read(jvm, klass, jvm->layout.klass_name, 8), text);
+}
+
+static void read_class(struct hotspot *jvm, uint64_t klass, struct cached_name *entry)
+{
+    char text[MAX_NAME];
+
+    entry->layout = (int32_t)hotspot_read(jvm, klass, jvm->layout.klass_layout, 4);
+    size_t length = read_class_name(jvm, klass, text);
+    entry->name = length ? text_intern(text, length) : NULL;
+}
+
+static const char *as_frame_name(struct hotspot *jvm, const char *name)
+{
+    table_put(&jvm->frame_names, &name, sizeof(name), 1);
+    return name;
+}
+
+static void read_method(struct hotspot *jvm, uint64_t method, struct cached_name *entry)
+{
+    const struct hotspot_layout *layout = &jvm->layout;
+    uint64_t constant = hotspot_read(jvm, method, layout->method_const, 8);
+    uint64_t pool = hotspot_read(jvm, constant, layout->const_pool, 8);
+    uint64_t index = hotspot_read(jvm, constant, layout->const_name_index, 2);
+    uint64_t symbol = hotspot_read(jvm, pool, layout->pool_size + index * 8, 8);
+    char text[2 * MAX_NAME + 1];
+
+    size_t dot = read_class_name(jvm, hotspot_read(jvm, pool, layout->pool_holder, 8), text);
+    size_t length = dot && index ? read_symbol(jvm, symbol, text + dot + 1) : 0;
+    text[dot] = '.';
+    entry->name = length ? as_frame_name(jvm, text_intern(text, dot + 1 + length)) : NULL;
+}
+
+/* What can no longer be read keeps the name that it had. */
+static struct cached_name look_up(struct hotspot *jvm, struct table *cache, uint64_t address,
+                                  name_reader reader)
+{
+    struct cached_name *known = table_get(cache, &address, sizeof(address));
+    struct cached_name fresh = {.read_ns = clock_now_ns()};
+
+    if (known && fresh.read_ns - known->read_ns < NAME_LIFE_NS)
+        return *known;
+    reader(jvm, address, &fresh);
+    if (known && !fresh.name) {
+        known->read_ns = fresh.read_ns;
+        return *known;
+    }
+    if (fresh.name && (known || (known = hotspot_cache_put(cache, address, sizeof(*known)))))
+        *known = fresh;
+    return fresh;
+}
+
+const char *hotspot_unknown_method(struct hotspot *jvm)
+{
+    jvm->unnamed++;
+    return as_frame_name(jvm, text_format("[unknown Java method]"));
+}
+
+const char *hotspot_method_name(struct hotspot *jvm, uint64_t method)
+{
+    const char *name = look_up(jvm, &jvm->methods, method, read_method).name;
+
+    return name ? name : hotspot_unknown_method(jvm);
+}
+
+bool hotspot_is_java_frame(const struct hotspot *jvm, const char *frame)
+{
+    return table_get(&jvm->frame_names, &frame, sizeof(frame));
+}
+
+bool hotspot_class_at(struct hotspot *jvm, uint64_t klass, struct hotspot_class *class)
+{
+    struct cached_name found = {0};
+
+    if (hotspot_load_layout(jvm))
+        found = look_up(jvm, &jvm->classes, klass, read_class);
+    jvm->unnamed += !found.name;
+    *class = (struct hotspot_class){found.name, found.layout};
+    return found.name;
+}
+
+/* It is settled before the first object is made, so call this only once there is one. */
+static bool load_heap_format(struct hotspot *jvm)
+{
+    if (!jvm->has_heap_format && hotspot_load_layout(jvm)) {
+        jvm->narrow_klasses = hotspot_read_variable(jvm, "UseCompressedClassPointers", 1);
+        jvm->narrow_klass_base = hotspot_read_static(jvm, jvm->layout.narrow_klass_base, 8);
+        jvm->narrow_klass_shift = hotspot_read_static(jvm, jvm->layout.narrow_klass_shift, 4) % 32;
+        jvm->object_alignment = hotspot_read_variable(jvm, "ObjectAlignmentInBytes", 4);
+        jvm->has_heap_format = jvm->object_alignment;
+    }
+    return jvm->has_heap_format;
+}
+
+/*
+ * An instance's layout is its size, with bit 0 set if only the runtime can allocate it. An array's
+ * is negative, with the header's size in byte 2 and the logarithm of an element's in byte 0.
+ */
+static uint64_t object_size(const struct hotspot *jvm, int32_t layout, uint32_t length)
+{
+    if (layout >= 0)
+        return layout & 1 ? 0 : layout;
+
+    uint64_t size = ((uint32_t)layout >> 16 & 0xff) + ((uint64_t)length << (layout & 3));
+    return (size + jvm->object_alignment - 1) / jvm->object_alignment * jvm->object_alignment;
+}
+
+bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[2], struct hotspot_object *object)
+{
+    uint64_t klass = words[0];
+    uint32_t length = words[1];
+    struct hotspot_class class;
+
+    if (!load_heap_format(jvm)) {
+        jvm->unnamed++;
+        return false;
+    }
+    if (jvm->narrow_klasses) {
+        klass = jvm->narrow_klass_base + ((words[0] & UINT32_MAX) << jvm->narrow_klass_shift);
+        length = words[0] >> 32;
+    }
+    if (!hotspot_class_at(jvm, klass, &class))
+        return false;
+    *object = (struct hotspot_object){class.name, object_size(jvm, class.layout, length)};
+    return true;
+}
