@@ -12,7 +12,9 @@ enum feature {
     FEATURE_UPROBE_PMU,           /* 4.17 */
     FEATURE_KPROBE_PMU,           /* 4.17 */
     FEATURE_KERNEL_SEMAPHORES,    /* 4.20: ref_ctr_offset */
+    FEATURE_DETACHED_MOUNTS,      /* 5.2: fsmount(2) */
     FEATURE_READ_USER,            /* 5.5: probe_read_user and probe_read_user_str */
+    FEATURE_UNLOCKED_MAPS,        /* 5.11: maps and programs do not count as locked memory */
     FEATURE_SECCOMP_SAFE_RETURNS, /* no uretprobe system call, or one that seccomp lets through */
     FEATURE_COUNT,
 };
@@ -21,5 +23,11 @@ bool feature_available(enum feature feature);
 const char *feature_name(enum feature feature);
 /* Hides what a kernel of this version lacks. Call it before the first feature_available(). */
 void features_limit(unsigned major, unsigned minor);
+/* False if --as-kernel names a version before this one. */
+bool features_allow(unsigned major, unsigned minor);
+/* Whether the kernel has a feature, whatever --as-kernel says: for explanations only. */
+bool feature_in_kernel(enum feature feature);
+/* The perf type of the "uprobe" or "kprobe" PMU, or a negative errno. */
+int feature_pmu_type(const char *name);
 /* Lists the features through log_verbose(). */
 void features_log(void);

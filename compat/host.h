@@ -15,11 +15,24 @@ bool host_cpu_online(int cpu);
 /* False inside a pid namespace, where BPF programs see other ids than oldtrace does. */
 bool host_sees_initial_pids(void);
 
+/* True in a user namespace, whose capabilities do not count for tracing. */
+bool host_in_user_namespace(void);
+bool host_has_capability(int capability);
+/* True if oldtrace itself runs under a seccomp filter. */
+bool host_under_seccomp(void);
+/* "integrity" or "confidentiality"; NULL if lockdown is off or securityfs is not there to ask. */
+const char *host_lockdown(void);
+/* The number in /proc/sys/kernel/NAME, or fallback. */
+long host_setting(const char *name, long fallback);
+
 /* Raises the limits on open files and locked memory as far as allowed. */
 void host_raise_limits(void);
 /* Puts back the limits that oldtrace started with: for a command that it starts. */
 void host_restore_limits(void);
-/* The bytes that maps and programs may still lock, or SIZE_MAX where that has no limit. */
+/*
+ * The bytes that maps and programs may lock, or SIZE_MAX where that has no limit. The kernel counts
+ * for each user, so this user's rings and other tracers use up some of them.
+ */
 size_t host_lockable_bytes(void);
 
 enum host_operation {

@@ -27,6 +27,12 @@ pid_t process_inner_pid(const struct process *process);
 const char *process_name(struct process *process);
 /* True while any thread runs, even if the main one has exited. */
 bool process_alive(struct process *process);
+/* False once this thread of it has begun to exit. */
+bool process_thread_alive(struct process *process, pid_t tid);
+/* Its parent as of now, or 0. */
+pid_t process_parent(struct process *process);
+/* In clock ticks since boot. With the pid, it tells one process from every other. */
+uint64_t process_start_time(const struct process *process);
 
 /* Live threads, the main one first if it lives, then oldest first. The caller frees the array. */
 int process_threads(struct process *process, pid_t **tids, size_t *count);
@@ -41,6 +47,11 @@ int process_mappings(struct process *process, struct mapping **mappings, size_t 
 int process_open_mapping(struct process *process, const struct mapping *mapping);
 /* A descriptor of a regular file, resolved inside the process's root. Never blocks. */
 int process_open_path(struct process *process, const char *path);
+
+/* Opens an entry of /proc/PID (of a live thread), such as "exe". It records no error text. */
+int process_open_entry(struct process *process, const char *name, int flags);
+/* Its root directory, or the last one seen if it is gone. Not to be closed; no error text. */
+int process_root(struct process *process);
 
 /* Reads all of size bytes or fails. It does not stop the process, and records no error text. */
 int process_read(struct process *process, uint64_t address, void *buffer, size_t size);
