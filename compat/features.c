@@ -21,13 +21,6 @@
 #define PMU_DIRECTORY "/sys/bus/event_source/devices"
 #define SYSCALL_URETPROBE 335
 
-static bool bpf_accepts(enum bpf_cmd command, union bpf_attr *attr)
-{
-    int fd = (int)syscall(SYS_bpf, command, attr, sizeof(*attr));
-
-    return fd >= 0 && close(fd) == 0;
-}
-
 static bool program_loads(enum bpf_prog_type type, const struct bpf_insn *code, size_t count)
 {
     union bpf_attr attr;
@@ -38,7 +31,8 @@ static bool program_loads(enum bpf_prog_type type, const struct bpf_insn *code, 
     attr.insn_cnt = count;
     attr.license = (uintptr_t) "GPL";
     attr.kern_version = host_kernel_code();
-    return bpf_accepts(BPF_PROG_LOAD, &attr);
+    int fd = (int)syscall(SYS_bpf, BPF_PROG_LOAD, &attr, sizeof(attr));
+    return fd >= 0 && close(fd) == 0;
 }
 
 #define SET(reg, value)                                                                            \
@@ -51,8 +45,7 @@ static bool program_loads(enum bpf_prog_type type, const struct bpf_insn *code, 
         .code = BPF_JMP | BPF_EXIT                                                                 \
     }
 
-/* Tries helper(buffer, 8, NULL), which suits all that read memory. */
-static bool helper_exists(enum bpf_func_id helper)
+static bool try_read_user(void)
 {
     const struct bpf_insn code[] = {
         {.code = BPF_ST | BPF_MEM | BPF_DW, .dst_reg = BPF_REG_10, .off = -8},
@@ -60,23 +53,11 @@ static bool helper_exists(enum bpf_func_id helper)
         {.code = BPF_ALU64 | BPF_ADD, .dst_reg = BPF_REG_1, .imm = -8},
         SET(BPF_REG_2, 8),
         SET(BPF_REG_3, 0),
-        {.code = BPF_JMP | BPF_CALL, .imm = helper},
+        {.code = BPF_JMP | BPF_CALL, .imm = BPF_FUNC_probe_read_user},
         RETURN_ZERO,
     };
 
     return program_loads(BPF_PROG_TYPE_KPROBE, code, ARRAY_SIZE(code));
-}
-
-static bool try_map_no_prealloc(void)
-{
-    union bpf_attr attr;
-
-    memset(&attr, 0, sizeof(attr));
-    attr.map_type = BPF_MAP_TYPE_HASH;
-    attr.key_size = attr.value_size = sizeof(uint64_t);
-    attr.max_entries = 1;
-    attr.map_flags = BPF_F_NO_PREALLOC;
-    return bpf_accepts(BPF_MAP_CREATE, &attr);
 }
 
 static bool try_tracepoint_programs(void)
@@ -84,16 +65,6 @@ static bool try_tracepoint_programs(void)
     const struct bpf_insn code[] = {RETURN_ZERO};
 
     return program_loads(BPF_PROG_TYPE_TRACEPOINT, code, ARRAY_SIZE(code));
-}
-
-static bool try_read_string(void)
-{
-    return helper_exists(BPF_FUNC_probe_read_str) || feature_in_kernel(FEATURE_READ_USER);
-}
-
-static bool try_read_user(void)
-{
-    return helper_exists(BPF_FUNC_probe_read_user_str);
 }
 
 /* Trying the syntax is no test: an older kernel accepts it, and makes a probe of another name. */
@@ -199,9 +170,7 @@ static const struct {
     unsigned major, minor;
     bool (*try)(void);
 } FEATURES[FEATURE_COUNT] = {
-    [FEATURE_MAP_NO_PREALLOC] = {"map_no_prealloc", 4, 6, try_map_no_prealloc},
     [FEATURE_TRACEPOINT_PROGRAMS] = {"tracepoint_programs", 4, 7, try_tracepoint_programs},
-    [FEATURE_READ_STRING] = {"probe_read_str", 4, 11, try_read_string},
     [FEATURE_KRETPROBE_MAXACTIVE] = {"kretprobe_maxactive", 4, 12, try_maxactive},
     [FEATURE_EMULATED_PUSH] = {"emulated_push", 4, 16, try_emulated_push},
     [FEATURE_UPROBE_PMU] = {"uprobe_pmu", 4, 17, try_uprobe_pmu},

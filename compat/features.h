@@ -4,9 +4,7 @@
 #include <stdbool.h>
 
 enum feature {
-    FEATURE_MAP_NO_PREALLOC,      /* 4.6: BPF_F_NO_PREALLOC; earlier maps never preallocate */
     FEATURE_TRACEPOINT_PROGRAMS,  /* 4.7 */
-    FEATURE_READ_STRING,          /* 4.11: probe_read_str */
     FEATURE_KRETPROBE_MAXACTIVE,  /* 4.12 */
     FEATURE_EMULATED_PUSH,        /* 4.16: a uprobe on push needs no single step */
     FEATURE_UPROBE_PMU,           /* 4.17 */
