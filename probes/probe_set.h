@@ -28,7 +28,8 @@ struct probe_set;
 
 /*
  * User probes are placed in process only, or with NULL in every process that maps the file. With
- * descendants, they are inherited by later children if this kernel does that safely.
+ * descendants, they are inherited by later children if this kernel does that safely. process must
+ * stay open as long as the set.
  */
 int probe_set_open(struct process *process, bool descendants, struct probe_set **set);
 /* The probe is live when this returns. */
@@ -37,7 +38,10 @@ void probe_set_close(struct probe_set *set);
 
 /* True if children forked from now on are probed from their first instruction. */
 bool probe_set_inherited(const struct probe_set *set);
-/* Notes a child that was forked while the set was open, and so holds copies of its semaphores. */
+/*
+ * Notes a descendant, at any depth, that was forked while the set was open. It holds copies of the
+ * set's semaphores, and inherited probes are not safe in it until this is called.
+ */
 void probe_set_forked(struct probe_set *set, pid_t child);
 /* True once the threads that the probes hang on have all exited: hits have stopped. */
 bool probe_set_orphaned(struct probe_set *set);

@@ -1,0 +1,322 @@
+#include "probes/attachment.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "compat/array.h"
+#include "compat/child.h"
+#include "compat/error.h"
+#include "compat/features.h"
+#include "compat/file.h"
+#include "compat/host.h"
+#include "compat/tracefs.h"
+#include "probes/ring.h"
+
+enum {
+    PMU_RETURN_BIT = 1,
+    PMU_SEMAPHORE_SHIFT = 32,
+    /* The kernel's largest. Its default, about two for each CPU, loses calls that sleep. */
+    MAXACTIVE = 4096,
+    KERNEL_ENOTSUPP = 524,
+    MOST_CLOSERS = 32,
+    CLOSER_STACK_SIZE = 256 << 10,
+};
+
+static int explain_user_probe(const struct probe *probe, int code)
+{
+    if (code == KERNEL_ENOTSUPP || code == ENOEXEC || code == EOPNOTSUPP)
+        return error_set(EOPNOTSUPP,
+                         "the kernel cannot probe the instruction at %s+0x%" PRIx64
+                         "; leave that function out",
+                         probe->name, probe->offset);
+    if (code == EINVAL && probe->semaphore_offset)
+        return error_set(EINVAL,
+                         "cannot probe %s+0x%" PRIx64 ": another tracer is there that handles the "
+                         "semaphore differently; stop it, or leave out --as-kernel",
+                         probe->name, probe->offset);
+    if (code == EINVAL || code == EIO)
+        return error_set(code,
+                         "cannot probe %s+0x%" PRIx64 ": the offset is outside the file, or its "
+                         "file system (such as DAX) takes no probes; run a copy from elsewhere",
+                         probe->name, probe->offset);
+    return 0;
+}
+
+static int explain_kernel_probe(const struct probe *probe, int code)
+{
+    if (code == ENOENT)
+        return error_set(ENOENT, "the kernel has no function %s; see /proc/kallsyms", probe->name);
+    if (code == EADDRNOTAVAIL)
+        return error_set(EINVAL, "several kernel functions are named %s; choose a caller instead",
+                         probe->name);
+    if (code == EINVAL || code == EILSEQ || code == EBUSY)
+        return error_set(EINVAL, "the kernel does not allow a probe on %s; choose a caller instead",
+                         probe->name);
+    return 0;
+}
+
+static int explain(const struct probe *probe, enum host_operation operation, int code)
+{
+    int err = 0;
+
+    if (probe_is_user(probe->kind))
+        err = explain_user_probe(probe, code);
+    else if (probe->kind != PROBE_TRACEPOINT)
+        err = explain_kernel_probe(probe, code);
+    return err ? err : host_explain(operation, code);
+}
+
+static int define(struct attachment *attachment, const struct probe *probe, bool counts_semaphore)
+{
+    struct probe_definition definition = {
+        .kind = probe->kind,
+        .offset = probe->offset,
+        .semaphore_offset = counts_semaphore ? probe->semaphore_offset : 0,
+    };
+    bool refused;
+
+    if (!probe_is_user(probe->kind)) {
+        /* In tracefs, a space or a newline would start an argument or another command. */
+        if (strlen(probe->name) >= PROBE_SYMBOL_SIZE || strpbrk(probe->name, " \t\r\n\v\f#"))
+            return explain_kernel_probe(probe, ENOENT);
+        snprintf(definition.symbol, sizeof(definition.symbol), "%s", probe->name);
+    }
+    if (probe->kind == PROBE_KERNEL_RETURN && feature_available(FEATURE_KRETPROBE_MAXACTIVE))
+        definition.maxactive = MAXACTIVE;
+    int err = guardian_define(&definition, probe->file_fd, probe->program_fd,
+                              &attachment->definition, &refused);
+    if (err)
+        return refused ? explain(probe, HOST_USE_TRACEFS, -err) : err;
+    return probe_tracefs_event_id(definition.number);
+}
+
+static int tracepoint_id(const char *name)
+{
+    const char *slash = strchr(name, '/');
+    char group[64];
+
+    if (!slash)
+        return error_set(EINVAL, "%s is not a tracepoint's GROUP/NAME", name);
+    snprintf(group, sizeof(group), "%.*s", (int)(slash - name), name);
+    return tracefs_event_id(group, slash + 1);
+}
+
+/* The kernel runs a probe's program whatever the state of its events, so they stay disabled. */
+static struct perf_event_attr tracefs_attr(int id, bool inherit)
+{
+    return (struct perf_event_attr){
+        .type = PERF_TYPE_TRACEPOINT, .config = id, .disabled = 1, .inherit = inherit};
+}
+
+/* Never with inherit: the kernel would look for path in the target, and fail its every fork. */
+static struct perf_event_attr pmu_attr(const struct probe *probe, bool counts_semaphore,
+                                       const char *path)
+{
+    bool user = probe_is_user(probe->kind);
+    bool returns = probe->kind == PROBE_USER_RETURN || probe->kind == PROBE_KERNEL_RETURN;
+    uint64_t semaphore = counts_semaphore ? probe->semaphore_offset : 0;
+
+    return (struct perf_event_attr){
+        .type = feature_pmu_type(user ? "uprobe" : "kprobe"),
+        .config = semaphore << PMU_SEMAPHORE_SHIFT | (returns ? PMU_RETURN_BIT : 0),
+        .config1 = (uintptr_t)(user ? path : probe->name),
+        .config2 = user ? probe->offset : 0,
+        .disabled = 1,
+    };
+}
+
+static int add_event(struct attachment *attachment, struct perf_event_attr *attr, pid_t tid,
+                     int cpu)
+{
+    int fd = perf_open(attr, tid, cpu);
+
+    if (fd < 0)
+        return fd;
+    int *slot = array_push(attachment->events, attachment->event_count);
+    if (!slot) {
+        close(fd);
+        return -ENOMEM;
+    }
+    *slot = fd;
+    return 0;
+}
+
+static int open_events(struct attachment *attachment, struct perf_event_attr *attr,
+                       const struct placement *placement)
+{
+    const struct anchors *anchors = placement->anchors;
+    int cpu = 0;
+
+    if (!anchors) {
+        /* One event serves every CPU, but has to name one. */
+        while (cpu < host_cpu_limit() && !host_cpu_online(cpu))
+            cpu++;
+        return add_event(attachment, attr, -1, cpu);
+    }
+    /* Each PMU event is a probe of its own, so a second one would count every hit again. */
+    size_t count = placement->route == ROUTE_PMU ? 1 : anchors->count;
+    for (size_t i = 0; i < count; i++) {
+        int err = add_event(attachment, attr, anchors->items[i].tid, -1);
+
+        if (err && err != -ESRCH)
+            return err;
+    }
+    return attachment->event_count ? 0 : -ESRCH;
+}
+
+static int set_program(const struct attachment *attachment, const struct probe *probe)
+{
+    if (ioctl(attachment->events[0], PERF_EVENT_IOC_SET_BPF, probe->program_fd) == 0)
+        return 0;
+    if (errno == EEXIST)
+        return error_set(EEXIST,
+                         "another tracer has a BPF program on %s, and this kernel allows only "
+                         "one; stop that tracer",
+                         probe->name);
+    return host_explain(HOST_LOAD_PROGRAM, errno);
+}
+
+static void close_events(struct attachment *attachment)
+{
+    while (attachment->event_count)
+        close(attachment->events[--attachment->event_count]);
+}
+
+static void release(struct attachment *attachment)
+{
+    close_events(attachment);
+    free(attachment->events);
+    if (!guardian_undo(attachment->definition))
+        probe_tracefs_remove(attachment->definition.number, attachment->kind);
+    file_close(&attachment->program_fd);
+}
+
+int attachment_open(struct attachment *attachment, const struct probe *probe,
+                    const struct placement *placement)
+{
+    struct file_name path = file_name(probe->file_fd);
+    struct perf_event_attr attr;
+    int err;
+
+    *attachment = (struct attachment){.kind = probe->kind, .program_fd = -1};
+    if (placement->route == ROUTE_PMU) {
+        attr = pmu_attr(probe, placement->counts_semaphore, path.text);
+    } else {
+        err = probe->kind == PROBE_TRACEPOINT
+                  ? tracepoint_id(probe->name)
+                  : define(attachment, probe, placement->counts_semaphore);
+        if (err < 0)
+            goto fail;
+        attachment->event_id = err;
+        attr = tracefs_attr(attachment->event_id, placement->inherit);
+    }
+    /* The program comes last: on 4.5, even an open that fails takes it off the probe. */
+    err = open_events(attachment, &attr, placement);
+    err = err ? explain(probe, HOST_OPEN_EVENT, -err) : set_program(attachment, probe);
+    if (err)
+        goto fail;
+    attachment->program_fd = probe->program_fd;
+    return 0;
+fail:
+    release(attachment);
+    return err;
+}
+
+int attachment_open_event(const struct attachment *attachment, pid_t tid)
+{
+    struct perf_event_attr attr = tracefs_attr(attachment->event_id, false);
+
+    return perf_open(&attr, tid, -1);
+}
+
+struct closing {
+    struct attachment *attachments;
+    size_t count, next;
+};
+
+static void *close_some(void *context)
+{
+    struct closing *closing = context;
+
+    for (size_t i; (i = __atomic_fetch_add(&closing->next, 1, __ATOMIC_RELAXED)) < closing->count;)
+        close_events(&closing->attachments[i]);
+    return NULL;
+}
+
+/* Closing a probe is mostly waiting for RCU grace periods, some of which threads can share. */
+static void close_in_parallel(struct attachment *attachments, size_t count)
+{
+    struct closing closing = {.attachments = attachments, .count = count};
+    pthread_t closers[MOST_CLOSERS];
+    pthread_attr_t attr;
+    size_t started = 0;
+    sigset_t all, saved;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    pthread_attr_init(&attr);
+    pthread_attr_setstacksize(&attr, CLOSER_STACK_SIZE);
+    while (started < MOST_CLOSERS && started + 1 < count &&
+           pthread_create(&closers[started], &attr, close_some, &closing) == 0)
+        started++;
+    pthread_attr_destroy(&attr);
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    close_some(&closing);
+    while (started)
+        pthread_join(closers[--started], NULL);
+}
+
+void attachments_close(struct attachment *attachments, size_t count)
+{
+    close_in_parallel(attachments, count);
+    for (size_t i = 0; i < count; i++)
+        release(&attachments[i]);
+}
+
+static int exit_at_once(void *context)
+{
+    (void)context;
+    return 0;
+}
+
+/* Setting a program fails only while one is set, which shows whether the first is still there. */
+static int lose_an_heir(void *context)
+{
+    const struct attachment *attachment = context;
+    struct perf_event_attr attr = tracefs_attr(attachment->event_id, true);
+    int fd = perf_open(&attr, 0, -1);
+
+    return fd >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_BPF, attachment->program_fd) == 0 &&
+           child_run(exit_at_once, NULL, 0) == 0 &&
+           ioctl(fd, PERF_EVENT_IOC_SET_BPF, attachment->program_fd) < 0 && errno == EEXIST;
+}
+
+static bool try_inheritance(const struct probe *probe)
+{
+    struct attachment trial = {.kind = probe->kind, .program_fd = probe->program_fd};
+
+    trial.event_id = define(&trial, probe, false);
+    bool survives = trial.event_id >= 0 && child_run(lose_an_heir, &trial, 0) == 1;
+    trial.program_fd = -1;
+    release(&trial);
+    log_verbose("programs %s the exit of a thread that inherited them",
+                survives ? "survive" : "do not survive");
+    return survives;
+}
+
+bool attachment_survives_inheritance(const struct probe *probe)
+{
+    static bool tried, survives;
+
+    /* The PMU came after programs were tied to events, and that is what mended this. */
+    if (feature_available(FEATURE_UPROBE_PMU))
+        return true;
+    if (!tried)
+        survives = features_allow(4, 14) && try_inheritance(probe);
+    tried = true;
+    return survives;
+}

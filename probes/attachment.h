@@ -1,0 +1,37 @@
+/* One probe in the kernel: its perf events, its program and, if it has one, its tracefs entry. */
+#pragma once
+
+#include "probes/anchors.h"
+#include "probes/guardian.h"
+
+enum probe_route {
+    ROUTE_PMU,
+    ROUTE_TRACEFS,
+};
+
+struct placement {
+    enum probe_route route;
+    const struct anchors *anchors; /* NULL: every process */
+    bool inherit;
+    bool counts_semaphore; /* the kernel is to raise the probe's semaphore */
+};
+
+struct attachment {
+    enum probe_kind kind;
+    int program_fd;
+    int *events;
+    size_t event_count;
+    struct guardian_ticket definition;
+    int event_id; /* of the tracefs entry */
+};
+
+/* Leaves program_fd to the caller if it fails. -ESRCH means that every anchor has exited. */
+int attachment_open(struct attachment *attachment, const struct probe *probe,
+                    const struct placement *placement);
+/* One more event on a tracefs probe, which keeps it in the thread's process. No error text. */
+int attachment_open_event(const struct attachment *attachment, pid_t tid);
+/* Also closes their programs. */
+void attachments_close(struct attachment *attachments, size_t count);
+
+/* Whether a program stays on a tracefs probe when a thread that inherited the probe exits. */
+bool attachment_survives_inheritance(const struct probe *probe);
