@@ -8,6 +8,7 @@ HAS_CONDA := $(shell command -v micromamba)
 FIX := build/fixtures
 FIXTURE_FLAGS := -O2 -g -D_GNU_SOURCE -I. -Wall -Wextra -Werror -pthread
 FIXTURES :=
+LONG_FIXTURES :=
 FIXTURE_AREAS := $(patsubst tests/fixtures/%/,%,$(wildcard tests/fixtures/*/))
 include $(wildcard tests/fixtures/*/fixtures.mk)
 
@@ -17,9 +18,9 @@ $(FIX)/%: tests/fixtures/%.c
 $(FIX)/%: tests/fixtures/%.cc
 	$(CXX) $(FIXTURE_FLAGS) -o $@ $< $(FIXTURE_LIBS)
 
-$(FIXTURES): | fixture-folders
+$(FIXTURES) $(LONG_FIXTURES): | fixture-folders
 fixture-folders:
-	@mkdir -p $(FIX) $(sort $(dir $(FIXTURES)))
+	@mkdir -p $(FIX) $(sort $(dir $(FIXTURES) $(LONG_FIXTURES)))
 
 fixtures: $(FIXTURES)
 $(foreach area,$(FIXTURE_AREAS),$(eval fixtures-$(area): $(filter $(FIX)/$(area)/%,$(FIXTURES))))
@@ -27,4 +28,8 @@ $(foreach area,$(FIXTURE_AREAS),$(eval fixtures-$(area): $(filter $(FIX)/$(area)
 test-live: oldtrace fixtures
 	$(PYTHON) -m pytest $(TESTS)
 
-.PHONY: fixtures fixture-folders $(FIXTURE_AREAS:%=fixtures-%) test-live
+KERNELS ?= $(CACHE)/kernels
+test-vm: oldtrace fixtures
+	scripts/vm $(KERNELS) $(VM_FLAGS) -- $(TESTS)
+
+.PHONY: test-vm fixtures fixture-folders $(FIXTURE_AREAS:%=fixtures-%) test-live

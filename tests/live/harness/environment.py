@@ -23,7 +23,8 @@ PYTHON = "/usr/bin/python3"
 # The VM runner sets this to the name of the way in which it booted the guest.
 BOOT = os.environ.get("OLDTRACE_GUEST")
 IN_GUEST = BOOT is not None
-KERNEL = parse_version(os.uname().release)
+# The runner also asks, on the host, which tests a guest with this release would run.
+KERNEL = parse_version(os.environ.get("OLDTRACE_GUEST_RELEASE") or os.uname().release)
 
 
 def scaled(seconds: float) -> float:

@@ -1,0 +1,1 @@
+"""Runs the live tests, or one command, on another kernel in QEMU."""
