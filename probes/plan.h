@@ -35,7 +35,7 @@ enum alloc_arg {
     ALLOC_EXTRA,  /* a second sum, for the runtime's own use */
 };
 
-/* A string in the target; at most 255 bytes are kept. Without a length it ends at its NUL. */
+/* A string in the target; 249 bytes or a few more are kept. Without a length it ends at its NUL. */
 struct site_text {
     struct operand pointer, length;
 };
@@ -65,11 +65,19 @@ struct site {
     /* bp is this function's own frame pointer already, no longer its caller's. */
     bool owns_frame;
 
+    /* A SITE_CALL_ENTER that one call can reach again: hits are ignored while that call is open. */
+    bool reenters;
+
     /* In Go code, calls belong to a goroutine. If this operand is absent, it is the one that
      * SITE_GOROUTINE, or an earlier site that had the operand, last saw on the thread. */
     bool in_go;
     struct operand goroutine;
 };
+
+static inline bool site_is_user(const struct site *site)
+{
+    return site->kind == PROBE_USER || site->kind == PROBE_USER_RETURN;
+}
 
 /* A zeroed plan is empty. */
 struct plan {

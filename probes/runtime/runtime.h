@@ -44,6 +44,7 @@ struct alloc_method {
     bool estimated;      /* the sites see only some allocations, and decode_alloc() weighs them */
     bool sample_bytes;   /* the sites see every one: sample by bytes in BPF, unless exact */
     bool frame_pointers; /* frame pointers can be trusted at these sites */
+    bool needs_hits;     /* decode_alloc() needs each hit, so BPF may never sum them */
     size_t stack_bytes;  /* how much stack to copy, if not the default */
     const char *how;     /* for the user: "at TLAB refills" */
 };
@@ -55,6 +56,7 @@ struct allocation {
     double objects, bytes;  /* the number of hits and the sum of their sizes, until decoded */
     const char *class_name; /* interned: texts[0], or NULL; becomes the stack's root */
     struct stack *stack;
+    const struct hit *hit; /* the one hit, if it came alone; NULL if BPF summed them */
 };
 
 enum activity {

@@ -1,0 +1,115 @@
+/* Samples allocations, and sums them by stack or sends them with a copy of the stack. */
+#include "bpfobj/tally.h"
+#include "bpfobj/text.h"
+#include "bpfobj/walk.h"
+
+#define ARG_SIZE (OPERAND_ARG + 0)
+#define ARG_FACTOR (OPERAND_ARG + 1)
+#define ARG_KIND (OPERAND_ARG + 2)
+#define ARG_EXTRA (OPERAND_ARG + 3)
+#define MAX_DOUBLINGS 24
+
+/* What one recorded allocation stands for. */
+struct weight {
+    uint64_t objects, bytes, extra;
+};
+
+INLINE uint64_t random_next(struct counters *counters)
+{
+    counters->random += 0x2545f4914f6cdd1dULL;
+    return hash_add(hash_add(0, counters->random), 0) >> 8;
+}
+
+/* One in each block of N, at a random place in it, so that a periodic program cannot hide a site.
+ */
+INLINE int sample_by_count(struct counters *counters, struct weight *weight)
+{
+    uint64_t left = counters->block_left;
+
+    if (!left) {
+        left = slot(SLOT_SAMPLE_COUNT);
+        counters->block_pick = random_next(counters) % left;
+    }
+    counters->block_left = --left;
+    if (left != counters->block_pick)
+        return 0;
+    weight->objects *= slot(SLOT_SAMPLE_COUNT);
+    weight->bytes *= slot(SLOT_SAMPLE_COUNT);
+    weight->extra *= slot(SLOT_SAMPLE_COUNT);
+    return 1;
+}
+
+/*
+ * Picks an allocation with the probability size / period, and weighs it by the inverse. The period
+ * doubles as the ring fills, so a burst makes the estimate coarser instead of overflowing the ring.
+ */
+INLINE int sample_by_bytes(const struct hit *hit, struct weight *weight)
+{
+    uint64_t sent = hit->counters->value[COUNTER_SENT], consumed = hit->control->consumed;
+    uint64_t backlog = sent > consumed ? sent - consumed : 0;
+    uint64_t doublings = backlog / hit->control->backlog_step;
+    uint64_t period = hit->control->period
+                      << (doublings > MAX_DOUBLINGS ? MAX_DOUBLINGS : doublings);
+    uint64_t size = weight->bytes ? weight->bytes : 1;
+
+    if (size >= period)
+        return 1;
+    if (random_next(hit->counters) % period >= size)
+        return 0;
+    weight->objects = weight->objects * period / size;
+    weight->bytes = weight->bytes ? period : 0;
+    weight->extra = weight->extra * period / size;
+    return 1;
+}
+
+/* False if a map is full. */
+INLINE int alloc_sum(const struct hit *hit, const struct weight *weight, uint64_t text)
+{
+    struct walk walk;
+
+    if (!walk_stack(hit, &walk))
+        return 0;
+    struct total_key key = total_key_for(hit, slot(SLOT_SITE));
+    key.detail = walk.cut;
+    key.parts[0] = text;
+    key.parts[1] = operand(hit->context, ARG_KIND);
+    key.parts[2] = walk.hash;
+    if (operand(hit->context, OPERAND_FAULTS))
+        hit_count(hit, COUNTER_UNREADABLE);
+
+    struct total *total = total_find(&key);
+    if (!total)
+        return 0;
+    atomic_add(total->sums[SUM_OBJECTS], weight->objects);
+    atomic_add(total->sums[SUM_BYTES], weight->bytes);
+    if (has_operand(ARG_EXTRA))
+        atomic_add(total->sums[SUM_EXTRA], weight->extra);
+    return 1;
+}
+
+PROGRAM("kprobe", alloc)
+{
+    struct hit hit;
+
+    if (!hit_begin(&hit, context))
+        return 0;
+    struct weight weight = {.objects = 1 << OBJECT_FRACTION_BITS,
+                            .bytes = operand(context, ARG_SIZE),
+                            .extra = operand(context, ARG_EXTRA)};
+    if (has_operand(ARG_FACTOR))
+        weight.bytes *= operand(context, ARG_FACTOR);
+    if (slot(SLOT_SAMPLE_COUNT) && !sample_by_count(hit.counters, &weight))
+        return 0;
+    if (slot(SLOT_SAMPLE_BYTES) && !sample_by_bytes(&hit, &weight))
+        return 0;
+
+    uint64_t text = text_intern(&hit, 0);
+    if (slot(SLOT_WALK_FRAMES) && alloc_sum(&hit, &weight, text))
+        return 0;
+
+    struct alloc_record record = {
+        .objects = weight.objects, .bytes = weight.bytes, .extra = weight.extra};
+    hit_fill(&hit, &record.hit, text, TEXT_ABSENT);
+    hit_send(&hit, MAP_STACK_OUTPUT, &record);
+    return 0;
+}

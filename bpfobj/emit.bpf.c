@@ -1,0 +1,24 @@
+/* Sends a site's operands and texts to user space. */
+#include "bpfobj/text.h"
+
+PROGRAM("kprobe", emit)
+{
+    struct hit hit;
+
+    if (!hit_begin(&hit, context))
+        return 0;
+    uint64_t first = text_intern(&hit, 0);
+    uint64_t second = text_intern(&hit, 1);
+
+    struct hit_record record;
+    hit_fill(&hit, &record, first, second);
+    hit_send(&hit, MAP_OUTPUT, &record);
+    return 0;
+}
+
+/* Does nothing: with it, a probe costs what the trap costs. */
+PROGRAM("kprobe", idle)
+{
+    (void)context;
+    return 0;
+}

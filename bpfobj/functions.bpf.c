@@ -1,0 +1,209 @@
+/*
+ * Times native, Go and kernel functions. An entry and its return pair by where the return address
+ * is, which survives recursion, exceptions and swapped stacks. Go moves its stacks, so there the
+ * place is a goroutine and a distance from the top of its stack.
+ */
+#include "bpfobj/tally.h"
+
+#define GOROUTINE_STACK_TOP 8
+#define PAGE_OFFSET_MASK 0xfff
+
+INLINE struct place thread_place(const struct hit *hit, uint32_t label)
+{
+    return (struct place){.tgid = hit->tgid, .label = label, .owner = hit->tid};
+}
+
+/* Go before 1.17 keeps the goroutine in thread-local storage, which BPF cannot find. */
+INLINE void goroutine_note(const struct hit *hit, uint64_t goroutine)
+{
+    struct place place = thread_place(hit, LABEL_GOROUTINE);
+    struct scope noted = {.depth = goroutine};
+
+    if (map_replace(MAP_SCOPES, &place, &noted))
+        hit_count(hit, COUNTER_MAP_FULL);
+}
+
+INLINE uint64_t goroutine_find(const struct hit *hit)
+{
+    if (has_operand(OPERAND_GOROUTINE)) {
+        uint64_t goroutine = operand(hit->context, OPERAND_GOROUTINE);
+
+        if (slot(SLOT_NOTE_GOROUTINE))
+            goroutine_note(hit, goroutine);
+        return goroutine;
+    }
+    struct place place = thread_place(hit, LABEL_GOROUTINE);
+    struct scope *noted = map_lookup(MAP_SCOPES, &place);
+    return noted ? noted->depth : 0;
+}
+
+/* False if the call's goroutine is unknown. */
+INLINE int call_place(const struct hit *hit, struct place *place)
+{
+    *place = (struct place){.tgid = hit->tgid, .label = slot(SLOT_LABEL)};
+    place->position = operand(hit->context, OPERAND_POSITION);
+    if (!slot(SLOT_IN_GO))
+        return 1;
+    place->owner = goroutine_find(hit);
+    if (!place->owner)
+        return 0;
+    place->position = read_word(place->owner + GOROUTINE_STACK_TOP) - place->position;
+    return 1;
+}
+
+/*
+ * False if the entry at this place was left by a call that never returned. A uretprobe's
+ * trampoline, which starts a page, may stand in for either address; so may the 0 of a site that
+ * cannot see it.
+ */
+INLINE int call_matches(const struct hit *hit, uint64_t at_entry)
+{
+    uint64_t now = operand(hit->context, OPERAND_RETURN_ADDRESS);
+
+    return now == at_entry || !(now & PAGE_OFFSET_MASK) || !(at_entry & PAGE_OFFSET_MASK);
+}
+
+PROGRAM("kprobe", goroutine_switch)
+{
+    struct hit hit;
+
+    if (hit_begin(&hit, context))
+        goroutine_note(&hit, operand(context, OPERAND_ARG));
+    return 0;
+}
+
+PROGRAM("kprobe", function_enter)
+{
+    struct hit hit;
+    struct place place;
+
+    if (!hit_begin(&hit, context))
+        return 0;
+    if (!call_place(&hit, &place)) {
+        tally_call(&hit, slot(SLOT_LABEL), TEXT_ABSENT, TEXT_ABSENT);
+        hit_count(&hit, COUNTER_ENTERED);
+        return 0;
+    }
+    if (slot(SLOT_REENTERS)) {
+        struct frame *open = map_lookup(MAP_FRAMES, &place);
+
+        if (open && call_matches(&hit, open->check))
+            return 0;
+    }
+    struct frame frame = {.owner = slot(SLOT_IN_GO) ? place.owner : hit.tid,
+                          .check = operand(context, OPERAND_RETURN_ADDRESS)};
+    if (frame_open(&hit, &frame))
+        frame_start(&hit, &place, &frame);
+    return 0;
+}
+
+PROGRAM("kprobe", function_leave)
+{
+    struct hit hit;
+    struct place place;
+
+    if (!hit_begin(&hit, context) || !call_place(&hit, &place))
+        return 0;
+    struct frame *frame = map_lookup(MAP_FRAMES, &place);
+    if (!frame)
+        return 0;
+    if (call_matches(&hit, frame->check))
+        frame_close(&hit, frame);
+    map_delete(MAP_FRAMES, &place);
+    return 0;
+}
+
+/* Inside a pid namespace, user space needs a record from a thread to learn its id. */
+INLINE void thread_greet(const struct hit *hit)
+{
+    struct place place = thread_place(hit, LABEL_GREETED);
+    struct scope greeted = {0};
+
+    if (!map_lookup(MAP_SCOPES, &place) && map_insert(MAP_SCOPES, &place, &greeted) == 0)
+        hit_send_hello(hit);
+}
+
+PROGRAM("kprobe", slow_enter)
+{
+    const struct registers *registers = context;
+    struct hit hit;
+    struct place place;
+
+    if (!hit_begin(&hit, context))
+        return 0;
+    if (slot(SLOT_GREET_THREADS))
+        thread_greet(&hit);
+    if (!call_place(&hit, &place)) {
+        hit_count(&hit, COUNTER_ENTERED);
+        return 0;
+    }
+    if (slot(SLOT_REENTERS)) {
+        struct call *open = map_lookup(MAP_CALLS, &place);
+
+        if (open && call_matches(&hit, open->return_address))
+            return 0;
+    }
+
+    struct call call = {.site = slot(SLOT_SITE), .tid = hit.tid};
+    call.return_address = operand(context, OPERAND_RETURN_ADDRESS);
+    UNROLL
+    for (int i = 0; i < CALL_ARGUMENTS; i++)
+        call.arguments[i] = operand(context, OPERAND_ARG + i);
+    if (slot(SLOT_GOROUTINE_ID_OFFSET))
+        call.goroutine_id = read_word(place.owner + slot(SLOT_GOROUTINE_ID_OFFSET));
+    UNROLL
+    for (int i = CPU_R15; i <= CPU_BX; i++)
+        call.registers[i] = registers->value[i];
+    call.registers[CALL_SAVED_IP] = registers->value[CPU_IP];
+    call.registers[CALL_SAVED_SP] = registers->value[CPU_SP];
+
+    call.start_ns = helper_time_ns();
+    if (map_replace(MAP_CALLS, &place, &call))
+        hit_count(&hit, COUNTER_MAP_FULL);
+    else
+        hit_count(&hit, COUNTER_ENTERED);
+    return 0;
+}
+
+INLINE void slow_send(const struct hit *hit, const struct call *call, uint64_t duration_ns)
+{
+    struct slow_record record = {.header = hit_header(hit, slot(SLOT_SITE)),
+                                 .start_ns = call->start_ns,
+                                 .duration_ns = duration_ns,
+                                 .goroutine_id = call->goroutine_id,
+                                 .entry_tid = call->tid};
+
+    UNROLL
+    for (int i = 0; i < CALL_ARGUMENTS; i++)
+        record.arguments[i] = call->arguments[i];
+    record.result = operand(hit->context, OPERAND_ARG);
+    record.return_address = call->return_address;
+
+    char comm[COMM_SIZE] __attribute__((aligned(8))) = {0};
+    helper_comm(comm, sizeof(comm));
+    __builtin_memcpy(record.comm, comm, sizeof(comm));
+    if (slot(SLOT_STACKS))
+        hit_send(hit, MAP_STACK_OUTPUT, &record);
+    else
+        hit_send(hit, MAP_OUTPUT, &record);
+}
+
+PROGRAM("kprobe", slow_leave)
+{
+    struct hit hit;
+    struct place place;
+
+    if (!hit_begin(&hit, context) || !call_place(&hit, &place))
+        return 0;
+    struct call *call = map_lookup(MAP_CALLS, &place);
+    if (!call)
+        return 0;
+    uint64_t duration_ns = helper_time_ns() - call->start_ns;
+    if (call_matches(&hit, call->return_address)) {
+        hit_count(&hit, COUNTER_LEFT);
+        if (duration_ns >= slot(SLOT_THRESHOLD))
+            slow_send(&hit, call, duration_ns);
+    }
+    map_delete(MAP_CALLS, &place);
+    return 0;
+}

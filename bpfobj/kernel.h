@@ -1,0 +1,69 @@
+/* What a program may ask of Linux 4.5, and of the loader. No system header is needed. */
+#pragma once
+
+#include "bpfobj/record.h"
+#include "bpfobj/registers.h"
+#include "bpfobj/slot.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define PROGRAM(type, name) __attribute__((section(type "/" #name), used)) int name(void *context)
+#define UNROLL _Pragma("clang loop unroll(full)")
+
+#define UPDATE_ANY 0
+#define UPDATE_NOEXIST 1
+
+static void *(*const helper_map_lookup)(uint64_t map, const void *key) = (void *)1;
+static long (*const helper_map_update)(uint64_t map, const void *key, const void *value,
+                                       uint64_t flags) = (void *)2;
+static long (*const helper_map_delete)(uint64_t map, const void *key) = (void *)3;
+/* The loader swaps this for probe_read_user where the kernel has it. */
+static long (*const helper_read)(void *to, uint32_t size, uint64_t from) = (void *)4;
+static uint64_t (*const helper_time_ns)(void) = (void *)5;
+static uint64_t (*const helper_cpu)(void) = (void *)8;
+static uint64_t (*const helper_tgid_tid)(void) = (void *)14;
+static long (*const helper_comm)(void *to, uint32_t size) = (void *)16;
+static long (*const helper_output)(void *context, uint64_t map, uint64_t cpu, const void *data,
+                                   uint64_t size) = (void *)25;
+
+/* Volatile, so that each test of a slot sits next to its load, where the loader can fold it. */
+#define slot(id)                                                                                   \
+    ({                                                                                             \
+        uint64_t slot_value;                                                                       \
+        __asm__ volatile("%0 = %1 ll" : "=r"(slot_value) : "i"((uint64_t)SLOT_MARK << 32 | (id))); \
+        slot_value;                                                                                \
+    })
+
+#define operand(context, id) (((uint64_t(*)(void *))(OPERAND_CALL_BASE + (long)(id)))(context))
+#define has_operand(id) slot(SLOT_HAS_OPERAND + (id))
+
+/* Hides a value's origin from the compiler. */
+#define opaque(value) __asm__ volatile("" : "+r"(value))
+
+/* The old verifier's null check covers one register and no copy, so the result must have one home.
+ */
+#define map_lookup(map, key)                                                                       \
+    ({                                                                                             \
+        void *map_value = helper_map_lookup(slot(map), key);                                       \
+        opaque(map_value);                                                                         \
+        map_value;                                                                                 \
+    })
+#define map_insert(map, key, value) helper_map_update(slot(map), key, value, UPDATE_NOEXIST)
+#define map_replace(map, key, value) helper_map_update(slot(map), key, value, UPDATE_ANY)
+#define map_delete(map, key) helper_map_delete(slot(map), key)
+
+#define atomic_add(target, amount) ((void)__sync_fetch_and_add(&(target), amount))
+
+/* 0 if it cannot be read. */
+INLINE uint64_t read_word(uint64_t address)
+{
+    uint64_t word = 0;
+
+    helper_read(&word, sizeof(word), address);
+    return word;
+}
+
+INLINE uint64_t hash_add(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+    return hash ^ hash >> 29;
+}

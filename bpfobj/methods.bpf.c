@@ -1,0 +1,70 @@
+/* Counts calls, and times the methods of an interpreter, which nest on a thread. */
+#include "bpfobj/tally.h"
+#include "bpfobj/text.h"
+
+PROGRAM("kprobe", count)
+{
+    struct hit hit;
+
+    if (!hit_begin(&hit, context))
+        return 0;
+    uint64_t first = text_intern(&hit, 0);
+    uint64_t second = text_intern(&hit, 1);
+    tally_call(&hit, slot(SLOT_LABEL), first, second);
+    return 0;
+}
+
+PROGRAM("kprobe", method_enter)
+{
+    struct hit hit;
+
+    if (!hit_begin(&hit, context))
+        return 0;
+    uint64_t first = text_intern(&hit, 0);
+    uint64_t second = text_intern(&hit, 1);
+
+    struct frame frame = {
+        .texts = {first, second}, .owner = hit.tid, .check = operand(context, OPERAND_TEXT + 1)};
+    struct place place = scope_of_owner(&hit, hit.tid);
+    place.position = frame_open(&hit, &frame);
+    if (place.position)
+        frame_start(&hit, &place, &frame);
+    return 0;
+}
+
+/* How many methods on top of the one that returns may have ended without their probe. */
+#define MISSED_LEAVES 2
+
+PROGRAM("kprobe", method_leave)
+{
+    struct hit hit;
+
+    if (!hit_begin(&hit, context))
+        return 0;
+    struct place place = scope_of_owner(&hit, hit.tid);
+    struct scope *thread = map_lookup(MAP_SCOPES, &place);
+    if (!thread)
+        return 0;
+
+    uint64_t check = operand(context, OPERAND_TEXT + 1);
+    struct frame *frame;
+    place.position = thread->depth;
+    UNROLL
+    for (int i = 0; i <= MISSED_LEAVES; i++) {
+        frame = map_lookup(MAP_FRAMES, &place);
+        if (!frame) {
+            /* The map had no room for it. */
+            thread->depth -= i == 0 && place.position;
+            return 0;
+        }
+        if (frame->check == check)
+            goto found;
+        place.position--;
+    }
+    return 0;
+found:
+    thread->depth = place.position;
+    frame_close(&hit, frame);
+    map_delete(MAP_FRAMES, &place);
+    return 0;
+}

@@ -1,0 +1,50 @@
+/*
+ * Counts and times system calls on the raw_syscalls tracepoints (Linux 4.7). The programs return 1,
+ * because 0 would hide the event from every other user of the tracepoint.
+ */
+#include "bpfobj/tally.h"
+
+#define SYSCALL_EXIT 60
+#define SYSCALL_EXIT_GROUP 231
+
+struct syscall_event {
+    uint64_t common;
+    uint64_t number;
+};
+
+INLINE struct place syscall_place(const struct hit *hit)
+{
+    return (struct place){.tgid = hit->tgid, .label = LABEL_SYSCALL, .owner = hit->tid};
+}
+
+PROGRAM("tracepoint", syscall_enter)
+{
+    uint64_t number = ((const struct syscall_event *)context)->number;
+    struct hit hit;
+
+    if (!hit_begin(&hit, context) || !tally_call(&hit, TOTAL_SYSCALL, number, 0))
+        return 1;
+    if (!slot(SLOT_TIMED) || number == SYSCALL_EXIT || number == SYSCALL_EXIT_GROUP)
+        return 1;
+
+    struct place place = syscall_place(&hit);
+    struct frame frame = {.texts = {number}};
+    frame_start(&hit, &place, &frame);
+    return 1;
+}
+
+PROGRAM("tracepoint", syscall_leave)
+{
+    struct hit hit;
+
+    if (!hit_begin(&hit, context))
+        return 1;
+    struct place place = syscall_place(&hit);
+    struct frame *frame = map_lookup(MAP_FRAMES, &place);
+    if (!frame)
+        return 1;
+    uint64_t duration_ns = helper_time_ns() - frame->start_ns;
+    tally_return(&hit, TOTAL_SYSCALL, frame, duration_ns, duration_ns, duration_ns);
+    map_delete(MAP_FRAMES, &place);
+    return 1;
+}

@@ -1,0 +1,157 @@
+/*
+ * Sums in MAP_TOTALS, and the timing of calls that nest.
+ *
+ * A scope adds up the time that finished calls have covered. What it gained while a call ran was
+ * covered by calls inside that one. Taking the gain off gives self time (the owner's scope), or a
+ * time in which recursion counts once (the method's scope). A return that never comes spoils
+ * nothing.
+ */
+#pragma once
+
+#include "bpfobj/bucket.h"
+#include "bpfobj/hit.h"
+
+INLINE struct total_key total_key_for(const struct hit *hit, uint32_t id)
+{
+    return (struct total_key){.tgid = hit->tgid, .id = id, .shard = helper_cpu() % TOTAL_SHARDS};
+}
+
+/* NULL if the map is full. Entries are never reset, which would lose concurrent adds. */
+INLINE struct total *total_find(const struct total_key *key)
+{
+    struct total *total = map_lookup(MAP_TOTALS, key);
+
+    if (total)
+        return total;
+    struct total zero = {0};
+    map_insert(MAP_TOTALS, key, &zero);
+    return map_lookup(MAP_TOTALS, key);
+}
+
+INLINE struct total *total_of_method(const struct hit *hit, uint32_t label, uint64_t first,
+                                     uint64_t second, uint32_t detail)
+{
+    struct total_key key = total_key_for(hit, label);
+
+    key.detail = detail;
+    key.parts[0] = first;
+    key.parts[1] = second;
+    return total_find(&key);
+}
+
+INLINE int tally_call(const struct hit *hit, uint32_t label, uint64_t first, uint64_t second)
+{
+    struct total *total = total_of_method(hit, label, first, second, 0);
+
+    if (!total) {
+        hit_count(hit, COUNTER_MAP_FULL);
+        return 0;
+    }
+    atomic_add(total->sums[SUM_CALLS], 1);
+    return 1;
+}
+
+INLINE void tally_return(const struct hit *hit, uint32_t label, const struct frame *frame,
+                         uint64_t duration_ns, uint64_t time_ns, uint64_t self_ns)
+{
+    uint32_t detail = slot(SLOT_HISTOGRAM) ? bucket_of(duration_ns) + 1 : 0;
+    struct total *total = total_of_method(hit, label, frame->texts[0], frame->texts[1], detail);
+
+    hit_count(hit, COUNTER_LEFT);
+    if (!total) {
+        hit_count(hit, COUNTER_MAP_FULL);
+        return;
+    }
+    atomic_add(total->sums[SUM_TIME], time_ns);
+    atomic_add(total->sums[SUM_SELF_TIME], self_ns);
+    if (slot(SLOT_HISTOGRAM)) {
+        atomic_add(total->sums[SUM_RETURNS], 1);
+        if (duration_ns > total->max)
+            total->max = duration_ns;
+    }
+}
+
+INLINE struct place scope_of_owner(const struct hit *hit, uint64_t owner)
+{
+    return (struct place){.tgid = hit->tgid, .label = LABEL_OWNER, .owner = owner};
+}
+
+INLINE struct place scope_of_method(const struct hit *hit, const struct frame *frame)
+{
+    return (struct place){.tgid = hit->tgid,
+                          .label = slot(SLOT_LABEL),
+                          .owner = frame->owner,
+                          .position = frame->texts[0] * 3 + frame->texts[1]};
+}
+
+/* Notes where the scope stands, making it if need be. Returns how deep this call is, or 0. */
+INLINE uint64_t scope_enter(const struct place *place, uint64_t *covered_ns, uint32_t *opened)
+{
+    struct scope *scope = map_lookup(MAP_SCOPES, place);
+
+    if (scope) {
+        *covered_ns = scope->covered_ns;
+        return ++scope->depth;
+    }
+    struct scope fresh = {.depth = 1};
+    *opened = 1;
+    return map_insert(MAP_SCOPES, place, &fresh) ? 0 : 1;
+}
+
+/* The part of duration_ns that no call inside this one has covered. */
+INLINE uint64_t scope_leave(const struct place *place, uint64_t covered_ns, uint32_t opened,
+                            uint64_t duration_ns)
+{
+    struct scope *scope = map_lookup(MAP_SCOPES, place);
+
+    if (!scope)
+        return duration_ns;
+    uint64_t inside_ns = scope->covered_ns - covered_ns;
+    uint64_t own_ns = inside_ns > duration_ns ? 0 : duration_ns - inside_ns;
+    scope->covered_ns += own_ns;
+    scope->depth--;
+    if (opened)
+        map_delete(MAP_SCOPES, place);
+    return own_ns;
+}
+
+/* Counts the call and opens its scopes. Returns its depth on its owner, or 0 if it cannot be timed.
+ */
+INLINE uint64_t frame_open(const struct hit *hit, struct frame *frame)
+{
+    if (!tally_call(hit, slot(SLOT_LABEL), frame->texts[0], frame->texts[1]))
+        return 0;
+
+    struct place place = scope_of_owner(hit, frame->owner);
+    uint64_t depth = scope_enter(&place, &frame->owner_covered_ns, &frame->opened_owner);
+    if (!depth) {
+        hit_count(hit, COUNTER_MAP_FULL);
+        return 0;
+    }
+    place = scope_of_method(hit, frame);
+    if (!scope_enter(&place, &frame->method_covered_ns, &frame->opened_method))
+        hit_count(hit, COUNTER_MAP_FULL);
+    return depth;
+}
+
+INLINE void frame_start(const struct hit *hit, const struct place *place, struct frame *frame)
+{
+    frame->start_ns = helper_time_ns();
+    if (map_replace(MAP_FRAMES, place, frame))
+        hit_count(hit, COUNTER_MAP_FULL);
+    else
+        hit_count(hit, COUNTER_ENTERED);
+}
+
+INLINE void frame_close(const struct hit *hit, const struct frame *frame)
+{
+    uint64_t duration_ns = helper_time_ns() - frame->start_ns;
+    struct place place = scope_of_method(hit, frame);
+    uint64_t time_ns =
+        scope_leave(&place, frame->method_covered_ns, frame->opened_method, duration_ns);
+
+    place = scope_of_owner(hit, frame->owner);
+    uint64_t self_ns =
+        scope_leave(&place, frame->owner_covered_ns, frame->opened_owner, duration_ns);
+    tally_return(hit, slot(SLOT_LABEL), frame, duration_ns, time_ns, self_ns);
+}

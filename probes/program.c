@@ -1,0 +1,171 @@
+#include "probes/program.h"
+
+#include <bpf/bpf.h>
+#include <stdlib.h>
+
+#include "compat/error.h"
+#include "compat/features.h"
+#include "compat/host.h"
+#include "probes/specialize.h"
+#include "symbolize/go_binary.h"
+
+#define VERIFIER_LOG_BYTES (8 << 20)
+
+_Static_assert(SITE_ARGS == OPERAND_ARG_COUNT, "a site's args are operands");
+_Static_assert(SITE_TEXTS == OPERAND_TEXT_COUNT, "a site's texts are operands");
+_Static_assert(SITE_SKIPS == OPERAND_SKIP_COUNT, "a site's skips are operands");
+
+static enum program_id program_for(const struct site *site, bool slow)
+{
+    bool tracepoint = site->kind == PROBE_TRACEPOINT;
+
+    switch (site->action) {
+    case SITE_COUNT:
+        return PROGRAM_COUNT_CALLS;
+    case SITE_METHOD_ENTER:
+        return tracepoint ? PROGRAM_SYSCALL_ENTER : PROGRAM_METHOD_ENTER;
+    case SITE_METHOD_LEAVE:
+        return tracepoint ? PROGRAM_SYSCALL_LEAVE : PROGRAM_METHOD_LEAVE;
+    case SITE_CALL_ENTER:
+        return slow ? PROGRAM_SLOW_ENTER : PROGRAM_FUNCTION_ENTER;
+    case SITE_CALL_LEAVE:
+        return slow ? PROGRAM_SLOW_LEAVE : PROGRAM_FUNCTION_LEAVE;
+    case SITE_GOROUTINE:
+        return PROGRAM_GOROUTINE_SWITCH;
+    case SITE_ALLOC:
+        return PROGRAM_ALLOC;
+    default:
+        return PROGRAM_EMIT;
+    }
+}
+
+static void fill_frame_operands(const struct site *site, struct operand *operands)
+{
+    struct operand position = operand_register(CPU_SP);
+    struct operand frame = operand_register(CPU_BP);
+
+    position.constant = site->kind == PROBE_KERNEL_RETURN ? -8 : site->return_offset;
+    operands[OPERAND_POSITION] = position;
+    operands[OPERAND_CALLER_FRAME] = site->owns_frame ? operand_load(frame, 0, 8) : frame;
+    operands[OPERAND_GOROUTINE] = site->goroutine;
+    /* At a return probe the address has been popped, and a kernel stack is not user memory. */
+    if (site->kind == PROBE_USER)
+        operands[OPERAND_RETURN_ADDRESS] = operand_load(position, 0, 8);
+}
+
+static void fill_site(const struct site *site, struct specialization *out)
+{
+    for (int i = 0; i < SITE_ARGS; i++)
+        out->operands[OPERAND_ARG + i] = site->args[i];
+    for (int i = 0; i < SITE_TEXTS; i++) {
+        out->operands[OPERAND_TEXT + i] = site->texts[i].pointer;
+        out->operands[OPERAND_TEXT_LENGTH + i] = site->texts[i].length;
+    }
+    for (int i = 0; i < SITE_SKIPS; i++) {
+        out->operands[OPERAND_SKIP + i] = site->skips[i].value;
+        out->slots[SLOT_SKIP_LOW + i] = site->skips[i].low;
+        out->slots[SLOT_SKIP_SPAN + i] = site->skips[i].high - site->skips[i].low;
+    }
+    fill_frame_operands(site, out->operands);
+    out->slots[SLOT_STEPPED] = site->single_steps;
+    out->slots[SLOT_REENTERS] = site->reenters;
+    out->slots[SLOT_IN_GO] = site->in_go;
+
+    struct go_binary *go = site->in_go ? elf_file_go(site->module.file) : NULL;
+    if (go && go_binary_goid_offset(go) > 0)
+        out->slots[SLOT_GOROUTINE_ID_OFFSET] = go_binary_goid_offset(go);
+    out->read_user = site_is_user(site) && feature_available(FEATURE_READ_USER);
+}
+
+static void fill_settings(const struct program_settings *settings, uint64_t *slots)
+{
+    slots[SLOT_TGID] = settings->tgid;
+    slots[SLOT_DISCOVER] = settings->discover;
+    slots[SLOT_INHERITED] = settings->inherited;
+    slots[SLOT_GREET_THREADS] = settings->greet_threads;
+    slots[SLOT_NOTE_GOROUTINE] = settings->notes_goroutines;
+    slots[SLOT_THRESHOLD] = settings->threshold_ns;
+    slots[SLOT_STACKS] = settings->stacks;
+    slots[SLOT_TIMED] = settings->timed;
+    slots[SLOT_HISTOGRAM] = settings->histograms;
+    slots[SLOT_WALK_FRAMES] = settings->walk_frames;
+    slots[SLOT_SAMPLE_COUNT] = settings->sample_count > 1 ? settings->sample_count : 0;
+    slots[SLOT_SAMPLE_BYTES] = settings->sample_bytes;
+}
+
+static int load_code(const struct prebuilt *program, const struct code *code, char *log)
+{
+    struct bpf_prog_load_opts options = {.sz = sizeof(options),
+                                         .kern_version = host_kernel_code(),
+                                         .log_level = log != NULL,
+                                         .log_buf = log,
+                                         .log_size = log ? VERIFIER_LOG_BYTES : 0};
+
+    return bpf_prog_load(program->type, NULL, "Dual MIT/GPL", code->insns, code->count, &options);
+}
+
+/* The verifier ends its log with what it objects to. Without a log, the host refused. */
+static int explain_refusal(const struct prebuilt *program, const struct code *code, int refusal)
+{
+    char *log = calloc(1, VERIFIER_LOG_BYTES);
+
+    if (!log)
+        return error_no_memory();
+    int fd = load_code(program, code, log);
+    size_t length = strlen(log);
+    if (fd < 0 && (length == 0 || refusal == EPERM)) {
+        fd = host_explain(HOST_LOAD_PROGRAM, refusal);
+    } else if (fd < 0) {
+        char *statistics = strstr(log, "\nprocessed ");
+
+        log[statistics ? (size_t)(statistics - log) : length - 1] = '\0';
+        char *line = strrchr(log, '\n');
+        fd = error_set(refusal,
+                       "the kernel's verifier refuses the BPF program %s (%s); try --as-kernel "
+                       "4.5, and report this with the kernel's version",
+                       program->name, line ? line + 1 : log);
+    }
+    free(log);
+    return fd;
+}
+
+static int load(enum program_id id, const struct specialization *site)
+{
+    struct prebuilt program;
+    struct code code;
+    int err = prebuilt_get(id, &program);
+
+    if (!err)
+        err = specialize(program.insns, program.count, site, &code);
+    if (err)
+        return err;
+    int fd = load_code(&program, &code, NULL);
+    if (fd < 0)
+        fd = explain_refusal(&program, &code, -fd);
+    free(code.insns);
+    return fd;
+}
+
+static int map_fd(void *maps, enum map_id map)
+{
+    return maps_fd(maps, map);
+}
+
+int program_load(struct maps *maps, const struct program_settings *settings,
+                 const struct site *site, uint32_t site_id, uint32_t label_id)
+{
+    struct specialization specialization = {.map_fd = map_fd, .context = maps};
+
+    fill_settings(settings, specialization.slots);
+    fill_site(site, &specialization);
+    specialization.slots[SLOT_SITE] = site_id;
+    specialization.slots[SLOT_LABEL] = label_id;
+    return load(program_for(site, settings->slow), &specialization);
+}
+
+int program_load_idle(void)
+{
+    struct specialization nothing = {0};
+
+    return load(PROGRAM_IDLE, &nothing);
+}

@@ -1,0 +1,29 @@
+/* Loads the BPF program for a site. */
+#pragma once
+
+#include "probes/maps.h"
+#include "probes/plan.h"
+#include "probes/prebuilt.h"
+
+/* What the sites of one plan share. */
+struct program_settings {
+    uint32_t tgid;  /* the one process, or 0: MAP_PROCESSES decides */
+    bool discover;  /* trace the processes that MAP_PROCESSES lacks, and send a hello for each */
+    bool inherited; /* the probes pass to children */
+    bool greet_threads;
+    bool notes_goroutines; /* the plan has a SITE_GOROUTINE */
+
+    bool slow; /* calls are sent if they take threshold_ns, instead of being summed */
+    uint64_t threshold_ns;
+    bool stacks;
+    bool timed, histograms;
+
+    bool walk_frames;
+    uint64_t sample_count;
+    bool sample_bytes;
+};
+
+/* Both return a descriptor. */
+int program_load(struct maps *maps, const struct program_settings *settings,
+                 const struct site *site, uint32_t site_id, uint32_t label_id);
+int program_load_idle(void);
