@@ -24,7 +24,8 @@ enum site_action {
     SITE_CALL_LEAVE,
     /* Notes that this thread now runs the goroutine args[0]. */
     SITE_GOROUTINE,
-    /* An allocation; see enum alloc_arg. texts[0], if present, names its class. */
+    /* An allocation; see enum alloc_arg. texts[0], if present, names its class. Two of these may
+     * share an address: each runs, with its own operands and skips. */
     SITE_ALLOC,
 };
 
@@ -33,6 +34,7 @@ enum alloc_arg {
     ALLOC_FACTOR, /* multiplies the size, if present */
     ALLOC_KIND,   /* allocations are summed apart for each value of it */
     ALLOC_EXTRA,  /* a second sum, for the runtime's own use */
+    ALLOC_DEDUCT, /* with ALLOC_FACTOR only: the bytes are SIZE * (FACTOR - DEDUCT) */
 };
 
 /* A string in the target; 249 bytes or a few more are kept. Without a length it ends at its NUL. */

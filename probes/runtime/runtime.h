@@ -78,7 +78,16 @@ struct runtime {
 
     /* Gets the hits of plan_gc()'s sites in time order. */
     void (*decode_gc)(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);
-    /* Optional: weighs and names. The process may be gone by now. */
+    /*
+     * Optional: for each report or interval, sees all of this process's allocations in it before
+     * decode_alloc() sees the first. They are not decoded, and need no stack. With this operation,
+     * no hit may be decoded as it arrives.
+     */
+    void (*survey_alloc)(struct tracee *tracee, const struct allocation *allocation);
+    /*
+     * Optional: weighs and names. The process may be gone by now. An allocation that it leaves with
+     * no objects is dropped.
+     */
     void (*decode_alloc)(struct tracee *tracee, struct allocation *allocation);
 
     /* Optional: the likely reason for no events, with its remedy, or NULL. */
