@@ -35,7 +35,17 @@ const struct module *space_find_module(struct space *space, const char *lib);
 /* Interned and demangled; "module+0xOFFSET" without a symbol. For a return address, pass it - 1. */
 const char *space_name(struct space *space, uint64_t address);
 
-/* Unwinds and names native, Go and Java frames. */
+/*
+ * Pushes the names at one address of a stack that was walked elsewhere, inlined Go functions first.
+ * Every address but the innermost is a return address. False, with the stack marked as cut, if the
+ * stack is full or the address is no caller (unmapped, or a uretprobe's trampoline).
+ */
+bool space_push_frame(struct space *space, uint64_t address, bool is_return, struct stack *stack);
+
+/*
+ * Unwinds and names native, Go and Java frames. It appends them: set stack->depth and stack->cut
+ * first.
+ */
 void space_unwind(struct space *space, const struct stack_copy *copy, struct stack *stack);
 
 /* The JVM in this space, or NULL. Cached. */
