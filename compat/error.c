@@ -13,6 +13,10 @@ enum {
 static char last_error[MESSAGE_SIZE];
 static bool verbose_enabled;
 static void (*before_message)(void);
+static struct {
+    void (*divert)(void *context, const char *message);
+    void *context;
+} diversion;
 
 void error_record(const char *format, ...)
 {
@@ -31,16 +35,20 @@ const char *error_text(void)
     return last_error;
 }
 
-static void log_line(const char *prefix, const char *format, va_list args)
+static void log_line(const char *prefix, bool divertible, const char *format, va_list args)
 {
     char message[MESSAGE_SIZE];
     int saved_errno = errno;
 
     vsnprintf(message, sizeof(message), format, args);
     text_clean(message, strlen(message));
-    if (before_message)
-        before_message();
-    fprintf(stderr, "%s%s\n", prefix, message);
+    if (divertible && diversion.divert) {
+        diversion.divert(diversion.context, message);
+    } else {
+        if (before_message)
+            before_message();
+        fprintf(stderr, "%s%s\n", prefix, message);
+    }
     errno = saved_errno;
 }
 
@@ -49,7 +57,7 @@ void log_note(const char *format, ...)
     va_list args;
 
     va_start(args, format);
-    log_line("", format, args);
+    log_line("", true, format, args);
     va_end(args);
 }
 
@@ -58,7 +66,7 @@ void log_warning(const char *format, ...)
     va_list args;
 
     va_start(args, format);
-    log_line("warning: ", format, args);
+    log_line("warning: ", true, format, args);
     va_end(args);
 }
 
@@ -69,7 +77,7 @@ void log_verbose(const char *format, ...)
     if (!verbose_enabled)
         return;
     va_start(args, format);
-    log_line("debug: ", format, args);
+    log_line("debug: ", false, format, args);
     va_end(args);
 }
 
@@ -86,4 +94,10 @@ bool log_is_verbose(void)
 void log_set_interrupt(void (*interrupt)(void))
 {
     before_message = interrupt;
+}
+
+void log_set_diversion(void (*divert)(void *context, const char *message), void *context)
+{
+    diversion.divert = divert;
+    diversion.context = context;
 }

@@ -33,3 +33,5 @@ void log_set_verbose(bool verbose);
 bool log_is_verbose(void);
 /* Runs before each message, so that a status line can be wiped first. */
 void log_set_interrupt(void (*interrupt)(void));
+/* While divert is set, it gets the notes and warnings in place of stderr. */
+void log_set_diversion(void (*divert)(void *context, const char *message), void *context);

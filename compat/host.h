@@ -18,6 +18,8 @@ bool host_sees_initial_pids(void);
 /* True in a user namespace, whose capabilities do not count for tracing. */
 bool host_in_user_namespace(void);
 bool host_has_capability(int capability);
+/* Why oldtrace may not load tracing programs, with the remedy; NULL if it may. */
+const char *host_privilege_lack(void);
 /* True if oldtrace itself runs under a seccomp filter. */
 bool host_under_seccomp(void);
 /* "integrity" or "confidentiality"; NULL if lockdown is off or securityfs is not there to ask. */

@@ -88,8 +88,10 @@ static const char *memlock_cause(void)
                        (unsigned long long)limit.rlim_cur / 1024);
 }
 
-static const char *bpf_privilege_cause(void)
+const char *host_privilege_lack(void)
 {
+    if (host_in_user_namespace())
+        return namespace_cause();
     if (is_admin() || (host_has_capability(CAP_BPF) && host_has_capability(CAP_PERFMON)))
         return NULL;
     return lacking(has_split_capabilities() ? "CAP_BPF and CAP_PERFMON" : "CAP_SYS_ADMIN");
@@ -97,7 +99,7 @@ static const char *bpf_privilege_cause(void)
 
 static const char *bpf_cause(enum host_operation operation, int code)
 {
-    const char *cause = is_denial(code) ? namespace_cause() ?: bpf_privilege_cause() : NULL;
+    const char *cause = is_denial(code) ? host_privilege_lack() : NULL;
 
     if (!cause && (is_denial(code) || code == ENOSYS))
         cause = seccomp_cause(SYS_bpf, "bpf", code);

@@ -26,6 +26,8 @@ enum {
     MOUNT_API_CREATE = 6,
 };
 
+static bool mounted_privately;
+
 static int open_mounted(const char *path, bool writable)
 {
     int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -111,6 +113,7 @@ static int find_or_mount(void)
         mounted = mount_in_child();
     if (mounted >= 0) {
         log_verbose("tracefs is not mounted: using a private mount");
+        mounted_privately = true;
         return mounted;
     }
     /* This comes late because looking there makes debugfs mount tracefs for all to see. */
@@ -134,6 +137,11 @@ static int directory(void)
 int tracefs_directory(void)
 {
     return directory() < 0 ? host_explain(HOST_USE_TRACEFS, -directory()) : directory();
+}
+
+bool tracefs_is_private(void)
+{
+    return directory() >= 0 && mounted_privately;
 }
 
 int tracefs_event_id(const char *group, const char *name)

@@ -5,6 +5,8 @@
 
 /* A directory descriptor that stays open and must not be closed. */
 int tracefs_directory(void);
+/* True if that directory is oldtrace's own mount. */
+bool tracefs_is_private(void);
 /* The perf id of events/GROUP/NAME. */
 int tracefs_event_id(const char *group, const char *name);
 /* True if tracefs can be had and has this file. It leaves the error text alone. */

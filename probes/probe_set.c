@@ -192,13 +192,13 @@ static int attach_user(struct probe_set *set, const struct probe *probe,
 }
 
 /* A descriptor to probe instead of the probe's own; -ENOENT if its own will do. */
-static int open_real_file(struct probe_set *set, const struct probe *probe)
+static int open_real_file(struct process *process, const struct probe *probe)
 {
     if (features_allow(4, 17) && feature_in_kernel(FEATURE_UPROBE_PMU))
         return -ENOENT;
     if (!overlay_holds(probe->file_fd))
         return -ENOENT;
-    int fd = overlay_open_real(set->target.process, probe->file_fd);
+    int fd = overlay_open_real(process, probe->file_fd);
     if (fd >= 0 || feature_in_kernel(FEATURE_UPROBE_PMU) ||
         host_kernel_code() >= kernel_code(4, 17, 0))
         return fd;
@@ -217,7 +217,7 @@ static int add_user_probe(struct probe_set *set, const struct probe *probe,
                           struct attachment *attachment)
 {
     const struct placement *placement = &set->placement;
-    int real_fd = open_real_file(set, probe);
+    int real_fd = open_real_file(set->target.process, probe);
     struct probe real = *probe;
 
     if (real_fd < 0 && real_fd != -ENOENT)
@@ -392,6 +392,38 @@ uint64_t probe_set_missed(struct probe_set *set)
             return probe_tracefs_missed(has_definition, set);
     }
     return 0;
+}
+
+static int check_process(struct process *process)
+{
+    struct anchors anchors = {0};
+    int err = anchors_choose(&anchors, process, 1);
+
+    if (!err && anchors.items[0].watch_fd < 0)
+        err = host_explain(HOST_OPEN_EVENT, -anchors.items[0].watch_fd);
+    anchors_clear(&anchors);
+    return err;
+}
+
+int probe_check(struct process *process, const struct probe *probe)
+{
+    struct semaphore semaphore;
+    enum probe_route route;
+    int err = choose_route(probe->kind, false, &route);
+
+    if (err || !probe_is_user(probe->kind) || !process)
+        return err;
+    int real_fd = open_real_file(process, probe);
+    if (real_fd < 0 && real_fd != -ENOENT)
+        return real_fd;
+    file_close(&real_fd);
+    err = check_process(process);
+    if (err || !probe->semaphore_address || feature_available(FEATURE_KERNEL_SEMAPHORES))
+        return err;
+    err = semaphore_open(process, probe->semaphore_address, &semaphore);
+    if (!err)
+        semaphore_close(&semaphore);
+    return err;
 }
 
 void probes_shutdown(void)

@@ -48,6 +48,9 @@ bool probe_set_orphaned(struct probe_set *set);
 /* Hits that the kernel says it skipped, such as kretprobes past maxactive. */
 uint64_t probe_set_missed(struct probe_set *set);
 
+/* 0 if nothing is known to stand in the way of such a probe in process. It places none. */
+int probe_check(struct process *process, const struct probe *probe);
+
 /* Removes what dead runs left in tracefs. Returns how many probes that was. */
 int probes_remove_stale(void);
 /* Waits for the guardian to finish, once every set is closed. */

@@ -169,13 +169,12 @@ static bool run_is_dead(uint64_t token)
     return dead;
 }
 
-static int remove_stale_from(const char *list)
+static void remove_stale_from(const char *list, struct stale_probes *stale)
 {
     char *text, command[LINE_SIZE];
-    int removed = 0;
 
     if (!tracefs_has(list, W_OK) || file_read(tracefs_directory(), list, &text, NULL))
-        return 0;
+        return;
     /* Each line is: TYPE:GROUP/EVENT PLACE */
     for (char *rest = text; rest;) {
         char *line = strsep(&rest, "\n"), *name = strsep(&line, " ");
@@ -186,17 +185,28 @@ static int remove_stale_from(const char *list)
             continue;
         snprintf(command, sizeof(command), "-:%s\n", name);
         int err = tracefs_append(list, command);
-        removed += err == 0;
-        if (err == -EBUSY)
-            log_warning("the probe %s of a dead run is in use; run `oldtrace cleanup` once the "
-                        "program that holds it has ended",
-                        name);
+        stale->removed += err == 0;
+        stale->busy += err == -EBUSY;
     }
     free(text);
-    return removed;
+}
+
+struct stale_probes probe_tracefs_remove_stale(void)
+{
+    struct stale_probes stale = {0};
+
+    remove_stale_from(list_of(PROBE_USER), &stale);
+    remove_stale_from(list_of(PROBE_KERNEL), &stale);
+    return stale;
 }
 
 int probes_remove_stale(void)
 {
-    return remove_stale_from(list_of(PROBE_USER)) + remove_stale_from(list_of(PROBE_KERNEL));
+    struct stale_probes stale = probe_tracefs_remove_stale();
+
+    if (stale.busy)
+        log_warning("%d probes of a dead run are in use; run `oldtrace cleanup` once the program "
+                    "that holds them has ended",
+                    stale.busy);
+    return stale.removed;
 }

@@ -36,6 +36,13 @@ int probe_tracefs_define(const struct probe_definition *definition, int file_fd)
 int probe_tracefs_remove(unsigned number, enum probe_kind kind);
 int probe_tracefs_event_id(unsigned number);
 
+struct stale_probes {
+    int removed, busy;
+};
+
+/* Removes the probes of dead runs, except those that some program holds open. */
+struct stale_probes probe_tracefs_remove_stale(void);
+
 /* The kernel's count of skipped hits, summed over the kernel probes whose number is wanted. */
 uint64_t probe_tracefs_missed(bool (*wanted)(const void *context, unsigned number),
                               const void *context);
