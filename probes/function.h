@@ -23,12 +23,16 @@ struct function_request {
     size_t count;
     bool timed;          /* SITE_CALL_ENTER and SITE_CALL_LEAVE instead of SITE_COUNT */
     bool bare_is_kernel; /* otherwise a bare NAME is sought in every module */
+    bool stacks;         /* user stacks are taken, so no trampoline may be in one */
     unsigned arguments;  /* how many are needed */
 };
 
 /*
  * Plans the functions that the user named, each once, labelled "LIB:NAME" with LIB as typed (or the
- * bare NAME). With a NULL space, the files are sought on the host, for every process. -ENOENT if a
- * library or function is not there; -EAGAIN if the process has not resolved an IFUNC yet.
+ * bare NAME). With a NULL space, the files are sought on the host, for every process. A shared
+ * library that the process has yet to load is planned too. -ENOENT if a library or function is not
+ * there; -EAGAIN if the process has not resolved an IFUNC yet.
+ *
+ * A function that loops back to its entry gets the sites of a timed one even when it is not timed.
  */
 int function_plan(struct plan *plan, struct space *space, const struct function_request *request);
