@@ -22,6 +22,9 @@ enum {
 
 enum {
     RETURN_COLUMN = 16,
+    REMEMBER_STATE = 0x0a,
+    RESTORE_STATE = 0x0b,
+    MAX_SAVED_STATES = 64,
     MAX_ENTRIES = 1 << 22,
     MAX_ENTRY_SIZE = 1 << 20,
 };
@@ -271,112 +274,99 @@ int elf_file_frame_range(struct elf_file *file, uint64_t address, uint64_t *star
     return 0;
 }
 
-/*
- * The operands of an opcode, a letter for each: a digit is that many bytes, 'n' a LEB128 number,
- * 'r' a register, and 'e' an expression. NULL if the opcode is not let through.
- */
-static const char *expression_operands(uint8_t opcode)
-{
-    static const char *const fixed[] = {
-        [0x06] = "", /* deref */
-        [0x08] = "1",
-        "1",
-        "2",
-        "2",
-        "4",
-        "4",
-        "8",
-        "8",
-        "n",
-        "n", /* constants */
-        [0x12] = "",
-        "",
-        "",          /* dup, drop, over */
-        [0x16] = "", /* swap */
-        [0x1a] = "", /* and */
-        [0x1c] = "", /* minus */
-        [0x1e] = "",
-        "",
-        "",
-        "",
-        "",
-        "n",
-        "",
-        "",
-        "",
-        "", /* mul to xor */
-        [0x29] = "",
-        "",
-        "",
-        "",
-        "",
-        "",                                    /* comparisons */
-        [0x30 ... 0x4f] = "",                  /* literals */
-        [0x70 ... 0x70 + RETURN_COLUMN] = "n", /* register plus offset */
-    };
+/* Operands have a letter each: a digit is that many bytes, 'n' a LEB128 number, 'r' a register, and
+ * 'e' an expression. */
+struct opcodes {
+    uint8_t first, last;
+    const char *operands;
+};
 
-    return opcode < ARRAY_SIZE(fixed) ? fixed[opcode] : NULL;
-}
+/* Each list holds what is let through, and ends with a zeroed row. */
+static const struct opcodes expression_opcodes[] = {
+    {0x06, 0x06, ""},  /* deref */
+    {0x08, 0x09, "1"}, /* constants */
+    {0x0a, 0x0b, "2"},
+    {0x0c, 0x0d, "4"},
+    {0x0e, 0x0f, "8"},
+    {0x10, 0x11, "n"},
+    {0x12, 0x14, ""},                  /* dup, drop, over */
+    {0x16, 0x16, ""},                  /* swap */
+    {0x1a, 0x1a, ""},                  /* and */
+    {0x1c, 0x1c, ""},                  /* minus */
+    {0x1e, 0x22, ""},                  /* mul, neg, not, or, plus */
+    {0x23, 0x23, "n"},                 /* plus a constant */
+    {0x24, 0x27, ""},                  /* shifts, xor */
+    {0x29, 0x2e, ""},                  /* comparisons */
+    {0x30, 0x4f, ""},                  /* literals */
+    {0x70, 0x70 + RETURN_COLUMN, "n"}, /* register plus offset */
+    {0},
+};
 
-static const char *instruction_operands(uint8_t opcode)
-{
-    static const char *const fixed[] = {
-        [0x00] = "", /* nop */
-        [0x02] = "1",
-        "2",
-        "4", /* advance */
-        [0x05] = "rn",
-        "r",
-        "r",
-        "r",
-        "rr", /* rules of one register */
-        [0x0a] = "",
-        "", /* remember and restore */
-        [0x0c] = "rn",
-        "r",
-        "n",
-        "e", /* the frame's address */
-        [0x10] = "re",
-        "rn",
-        "rn",
-        "n",           /* expression, and the signed forms */
-        [0x16] = "re", /* value expression */
-        [0x2e] = "n",
-        "rn",                                  /* GNU extensions */
-        [0x40 ... 0x7f] = "",                  /* advance */
-        [0x80 ... 0x80 + RETURN_COLUMN] = "n", /* offset */
-        [0xc0 ... 0xc0 + RETURN_COLUMN] = "",  /* restore */
-    };
+static const struct opcodes instruction_opcodes[] = {
+    {0x40, 0x7f, ""},                  /* advance */
+    {0x80, 0x80 + RETURN_COLUMN, "n"}, /* offset */
+    {0xc0, 0xc0 + RETURN_COLUMN, ""},  /* restore */
+    {0x00, 0x00, ""},                  /* nop */
+    {0x02, 0x02, "1"},                 /* advance */
+    {0x03, 0x03, "2"},
+    {0x04, 0x04, "4"},
+    {0x05, 0x05, "rn"}, /* rules of one register */
+    {0x06, 0x08, "r"},
+    {0x09, 0x09, "rr"},
+    {REMEMBER_STATE, RESTORE_STATE, ""},
+    {0x0c, 0x0c, "rn"}, /* the frame's address */
+    {0x0d, 0x0d, "r"},
+    {0x0e, 0x0e, "n"},
+    {0x0f, 0x0f, "e"},
+    {0x10, 0x10, "re"}, /* a register by expression */
+    {0x16, 0x16, "re"},
+    {0x11, 0x12, "rn"}, /* the signed forms */
+    {0x13, 0x13, "n"},
+    {0x2e, 0x2e, "n"}, /* GNU extensions */
+    {0x2f, 0x2f, "rn"},
+    {0},
+};
 
-    return opcode < ARRAY_SIZE(fixed) ? fixed[opcode] : NULL;
-}
+struct scan {
+    int saved_states;
+    bool has_expressions;
+};
 
-static bool opcodes_are_safe(struct cursor code, const char *(*operands_of)(uint8_t opcode))
+static bool opcodes_are_safe(struct cursor code, const struct opcodes *known, struct scan *scan)
 {
     while (code.size) {
-        const char *operand = operands_of(read_fixed(&code, 1));
+        uint8_t opcode = read_fixed(&code, 1);
+        const struct opcodes *row = known;
 
-        if (!operand)
+        while (row->operands && (opcode < row->first || opcode > row->last))
+            row++;
+        if (known == instruction_opcodes)
+            scan->saved_states += (opcode == REMEMBER_STATE) - (opcode == RESTORE_STATE);
+        if (!row->operands || scan->saved_states < 0 || scan->saved_states > MAX_SAVED_STATES)
             return false;
-        for (; *operand; operand++) {
+        for (const char *operand = row->operands; *operand; operand++) {
             uint64_t value = *operand <= '8' ? read_fixed(&code, *operand - '0') : read_leb(&code);
 
             if (*operand == 'r' && value > RETURN_COLUMN)
                 return false;
-            if (*operand == 'e' && !opcodes_are_safe(take(&code, value), expression_operands))
+            if (*operand == 'e' && !opcodes_are_safe(take(&code, value), expression_opcodes, scan))
                 return false;
+            scan->has_expressions |= *operand == 'e';
         }
     }
     return !code.failed;
 }
 
-bool eh_frame_is_safe(struct elf_file *file, const struct frame_entry *entry)
+bool eh_frame_is_safe(struct elf_file *file, const struct frame_entry *entry, bool *has_expressions)
 {
     struct cursor outer = cursor_at(file, entry->address), record = take_record(&outer);
     struct common_entry common;
     struct frame_entry again;
+    struct scan scan = {0};
+    bool safe = read_entry(file, &record, &again, &common) &&
+                opcodes_are_safe(common.instructions, instruction_opcodes, &scan) &&
+                !scan.saved_states && opcodes_are_safe(record, instruction_opcodes, &scan);
 
-    return read_entry(file, &record, &again, &common) &&
-           opcodes_are_safe(common.instructions, instruction_operands) &&
-           opcodes_are_safe(record, instruction_operands);
+    *has_expressions = scan.has_expressions;
+    return safe;
 }

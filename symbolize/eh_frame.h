@@ -12,6 +12,7 @@ bool eh_frame_find(struct elf_file *file, uint64_t address, struct frame_entry *
 
 /*
  * False if the entry holds what would crash libunwind, which trusts its input: a register number
- * beyond its tables, or a division.
+ * beyond its tables, a division, or saved states without end.
  */
-bool eh_frame_is_safe(struct elf_file *file, const struct frame_entry *entry);
+bool eh_frame_is_safe(struct elf_file *file, const struct frame_entry *entry,
+                      bool *has_expressions);

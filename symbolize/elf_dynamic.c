@@ -1,4 +1,4 @@
-/* Stand-ins for the section headers that sstrip and packers remove. */
+/* The dynamic segment, and stand-ins for the section headers that sstrip and packers remove. */
 #include "compat/array.h"
 #include "compat/error.h"
 #include "symbolize/elf_internal.h"
@@ -9,7 +9,8 @@ enum {
     SYMBOLS_INDEX,
 };
 
-static uint64_t dynamic_value(const struct elf_file *file, int64_t tag)
+/* The value of the index-th entry with this tag, or 0. */
+static uint64_t nth_dynamic_value(const struct elf_file *file, int64_t tag, size_t index)
 {
     const Elf64_Phdr *segment = elf_segment_of_type(file, PT_DYNAMIC);
     Elf64_Dyn entry;
@@ -18,10 +19,25 @@ static uint64_t dynamic_value(const struct elf_file *file, int64_t tag)
         memcpy(&entry, file->bytes + segment->p_offset + i * sizeof(entry), sizeof(entry));
         if (entry.d_tag == DT_NULL)
             break;
-        if (entry.d_tag == tag)
+        if (entry.d_tag == tag && !index--)
             return entry.d_un.d_val;
     }
     return 0;
+}
+
+static uint64_t dynamic_value(const struct elf_file *file, int64_t tag)
+{
+    return nth_dynamic_value(file, tag, 0);
+}
+
+const char *elf_dynamic_string(struct elf_file *file, int64_t tag, size_t index)
+{
+    uint64_t offset = nth_dynamic_value(file, tag, index);
+    size_t available;
+
+    if (!offset)
+        return NULL;
+    return (const char *)elf_file_bytes(file, dynamic_value(file, DT_STRTAB) + offset, &available);
 }
 
 /* The table does not state its size: the last symbol ends the chain that starts highest. */

@@ -1,6 +1,8 @@
 /* Finding a library or a program on this host by name, where there is no process to ask. */
 #pragma once
 
+#include <limits.h>
+
 #include "symbolize/space.h"
 
 /*
@@ -14,6 +16,11 @@ int library_open(const char *lib, struct module *module);
 int library_open_program(const char *name, struct module *module);
 /* The library that a DT_NEEDED entry of user names, with user's own search path tried first. */
 int library_open_needed(const struct module *user, const char *name, struct module *module);
+
+/* The name in the index-th DT_NEEDED entry, or NULL past the last. */
+const char *library_needed(const struct module *user, size_t index);
+/* Finds a program in PATH without opening it. */
+bool library_search_path(const char *name, char path[PATH_MAX]);
 
 /* True if a file name such as "libc.so.6" or "libc-2.23.so" is what a user means by lib. */
 bool library_is_named(const char *file_name, const char *lib);

@@ -1,0 +1,153 @@
+#include "symbolize/frame_info.h"
+
+#include <inttypes.h>
+
+#include "compat/array.h"
+#include "compat/text.h"
+#include "symbolize/demangle.h"
+#include "symbolize/elf_internal.h"
+#include "symbolize/go_binary.h"
+
+enum {
+    MAX_CACHED_FRAMES = 1 << 17,
+    MAX_INLINED = 64,
+    MAX_NAME = 1 << 14,
+};
+
+/* Functions whose frames end a stack or break the usual rules, with nothing in the file to say so.
+ */
+static const struct {
+    const char *name;
+    enum frame_kind kind;
+    bool interrupts;
+} special_functions[] = {
+    {"runtime.goexit", FRAME_OUTERMOST, false},
+    {"runtime.mstart", FRAME_OUTERMOST, false},
+    {"runtime.rt0_go", FRAME_OUTERMOST, false},
+    {"runtime.mcall", FRAME_OUTERMOST, false},
+    {"runtime.systemstack", FRAME_DEAD_END, false},
+    {"runtime.morestack", FRAME_DEAD_END, false},
+    {"runtime.asmcgocall", FRAME_DEAD_END, false},
+    {"runtime.cgocallback", FRAME_DEAD_END, false},
+    {"runtime.cgocallback_gofunc", FRAME_DEAD_END, false},
+    {"runtime.sigpanic", FRAME_RULE, true},
+    {"runtime.asyncPreempt", FRAME_RULE, true},
+    /* musl's, and the dynamic loader's while it runs constructors. */
+    {"_start", FRAME_OUTERMOST, false},
+    {"_start_c", FRAME_OUTERMOST, false},
+    {"__clone", FRAME_OUTERMOST, false},
+    {"_dl_start_user", FRAME_OUTERMOST, false},
+};
+
+static void describe_special(const char *name, struct frame_info *info)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(special_functions); i++) {
+        if (strcmp(name, special_functions[i].name))
+            continue;
+        info->interrupts = special_functions[i].interrupts;
+        if (!info->interrupts)
+            info->kind = special_functions[i].kind;
+    }
+}
+
+static bool is_signal_return(struct elf_file *file, uint64_t address)
+{
+    static const uint8_t rt_sigreturn[] = {0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05};
+    uint8_t code[sizeof(rt_sigreturn)];
+
+    return elf_read(file, address, code, sizeof(code)) && !memcmp(code, rt_sigreturn, sizeof(code));
+}
+
+static bool describe_go(struct elf_file *file, uint64_t address, struct frame_info *info)
+{
+    struct go_binary *go = elf_file_go(file);
+    uint32_t size;
+
+    if (!go || !go_binary_contains(go, address) || go_binary_frame_size(go, address, &size))
+        return false;
+    info->kind = FRAME_RULE;
+    info->rule = frame_rule_of_size(size, size > 0);
+    return true;
+}
+
+static bool describe_native(struct elf_file *file, uint64_t address, struct frame_info *info)
+{
+    bool has_expressions;
+
+    if (!eh_frame_find(file, address, &info->entry) ||
+        !eh_frame_is_safe(file, &info->entry, &has_expressions))
+        return false;
+    if (has_expressions) {
+        info->kind = FRAME_EXPRESSION;
+        return true;
+    }
+    enum frame_step step = frame_rule_learn(file, &info->entry, address, &info->rule);
+    info->kind = step == STEP_OUTERMOST ? FRAME_OUTERMOST : FRAME_RULE;
+    return step != STEP_FAILED;
+}
+
+/* Returns the function that is there, or NULL. */
+static const struct symbol *describe(struct elf_file *file, uint64_t *address,
+                                     struct frame_info *info)
+{
+    /* A handler returns to the first byte of this code, not to the end of a call. */
+    if (is_signal_return(file, *address + 1))
+        ++*address;
+
+    const struct symbol *function = elf_file_function_at(file, *address);
+    if (is_signal_return(file, *address)) {
+        info->kind = FRAME_SIGNAL;
+        info->interrupts = true;
+        return function;
+    }
+    bool is_go = describe_go(file, *address, info);
+    if (!is_go && describe_native(file, *address, info))
+        return function;
+    if (!is_go) {
+        /* At its first instruction, any function has the return address on top. */
+        info->kind = function && function->address == *address ? FRAME_RULE : FRAME_UNDESCRIBED;
+        info->rule = frame_rule_of_size(0, false);
+    }
+    if (function)
+        describe_special(function->name, info);
+    return function;
+}
+
+static const char *intern_name(const char *name)
+{
+    char *copy = strndup(name, MAX_NAME), *readable = copy ? demangle(copy) : NULL;
+    const char *interned = text_format("%s", readable ? readable : copy ? copy : "[no memory]");
+
+    free(readable);
+    free(copy);
+    return interned;
+}
+
+const struct frame_info *frame_info_at(struct elf_file *file, uint64_t address)
+{
+    struct frame_info *info = table_get(&file->frames, &address, sizeof(address));
+
+    if (info)
+        return info;
+
+    struct frame_info learned = {0};
+    const char *inlined[MAX_INLINED];
+    uint64_t named = address;
+    const struct symbol *function = describe(file, &named, &learned);
+    struct go_binary *go = elf_file_go(file);
+    size_t count = go ? go_binary_inlined(go, named, inlined, MAX_INLINED) : 0;
+
+    if (table_count(&file->frames) >= MAX_CACHED_FRAMES)
+        table_clear(&file->frames);
+    info = table_put(&file->frames, &address, sizeof(address),
+                     sizeof(*info) + (count + 1) * sizeof(const char *));
+    if (!info)
+        return NULL;
+    *info = learned;
+    for (size_t i = 0; i < count; i++)
+        info->names[info->depth++] = intern_name(inlined[i]);
+    info->names[info->depth++] = function
+                                     ? intern_name(function->name)
+                                     : text_format("%s+%#" PRIx64, basename(file->path), named);
+    return info;
+}
