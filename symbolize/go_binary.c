@@ -261,6 +261,18 @@ bool go_binary_version_known(const struct go_binary *go)
     return go->version_stated && go->version >= GO_OLDEST_KNOWN && go->version <= GO_NEWEST_KNOWN;
 }
 
+bool go_binary_profile_guided(const struct go_binary *go)
+{
+    static const char settings[] = "\nbuild\t", profile[] = "\nbuild\t-pgo=";
+    uint64_t address;
+    size_t size;
+    const uint8_t *info = elf_file_section(go->table.file, ".go.buildinfo", &address, &size);
+
+    /* Build systems other than the go command record no settings. */
+    return go->version >= 20 && (!info || !memmem(info, size, settings, strlen(settings)) ||
+                                 memmem(info, size, profile, strlen(profile)));
+}
+
 bool go_binary_register_abi(const struct go_binary *go)
 {
     return go->register_abi;
@@ -325,8 +337,11 @@ static bool record_at(const struct go_binary *go, uint64_t address, struct go_fu
 {
     const struct symbol *function = go_binary_function_at(go, address);
 
-    return function &&
-           go_pclntab_function(&go->table, go->indexes[function - go->functions], record);
+    if (!function ||
+        !go_pclntab_function(&go->table, go->indexes[function - go->functions], record))
+        return false;
+    record->limit = function->address + function->size;
+    return true;
 }
 
 static int store_size(int32_t value, uint32_t *size)
@@ -375,4 +390,11 @@ size_t go_binary_inlined(const struct go_binary *go, uint64_t address, const cha
     if (!record_at(go, address, &record))
         return 0;
     return go_function_inlined(&go->table, &record, address, names, capacity);
+}
+
+bool go_binary_inlines(const struct go_binary *go, uint64_t address, const char *name)
+{
+    struct go_function record;
+
+    return record_at(go, address, &record) && go_function_inlines(&go->table, &record, name);
 }

@@ -19,6 +19,8 @@ bool go_binary_suspected(struct elf_file *file);
 int go_binary_version(const struct go_binary *go);
 /* True if the program states its version, and that release's structures are known. */
 bool go_binary_version_known(const struct go_binary *go);
+/* True if it was, or may have been, built with -pgo, which inlines far larger functions. */
+bool go_binary_profile_guided(const struct go_binary *go);
 /* True if arguments are passed in registers and R14 holds the goroutine. */
 bool go_binary_register_abi(const struct go_binary *go);
 /* Where a goroutine keeps its id and its status, or -1 if this version's layout is unknown. */
@@ -52,3 +54,5 @@ enum go_origin go_binary_origin(const struct go_binary *go, uint64_t address);
  */
 size_t go_binary_inlined(const struct go_binary *go, uint64_t address, const char **names,
                          size_t capacity);
+/* True if the function at this address has an inlined copy of the named one. */
+bool go_binary_inlines(const struct go_binary *go, uint64_t address, const char *name);

@@ -304,31 +304,58 @@ static struct go_bytes inline_tree(const struct go_pclntab *table,
     return bytes_at(table->file, table->funcdata + offset);
 }
 
-size_t go_function_inlined(const struct go_pclntab *table, const struct go_function *function,
-                           uint64_t address, const char **names, size_t capacity)
+/* The offset of the table that gives each instruction's node in the tree; 0 without one. */
+static uint32_t inline_indexes(const struct go_pclntab *table, const struct go_function *function)
 {
-    /* In a node, the name is followed by an instruction that belongs to the call's own line. */
-    size_t node_size = table->format >= 20 ? 16 : 20, name_offset = table->format >= 20 ? 4 : 12;
-    size_t count = 0;
-
     if (table->format < 16 ||
         bytes_u32(function->fields, FIELD_PCDATA_COUNT) <= PCDATA_INLINE_INDEX)
         return 0;
+    return bytes_u32(function->fields, pcdata_start(table) + 4 * PCDATA_INLINE_INDEX);
+}
 
-    struct go_bytes tree = inline_tree(table, function);
-    uint32_t indexes = bytes_u32(function->fields, pcdata_start(table) + 4 * PCDATA_INLINE_INDEX);
+/* A node's name is followed by the offset of an instruction that belongs to its caller. */
+static uint64_t node_name_offset(const struct go_pclntab *table, uint32_t index)
+{
+    return table->format >= 20 ? index * 16ULL + 4 : index * 20ULL + 12;
+}
+
+size_t go_function_inlined(const struct go_pclntab *table, const struct go_function *function,
+                           uint64_t address, const char **names, size_t capacity)
+{
+    uint32_t indexes = inline_indexes(table, function);
+    struct go_bytes tree = indexes ? inline_tree(table, function) : (struct go_bytes){0};
+    size_t count = 0;
+
     while (tree.size && count < capacity) {
         int32_t index = value_at(table, function, indexes, address);
 
         if (index < 0)
             break;
 
-        uint64_t name = (uint64_t)index * node_size + name_offset;
-        names[count] = bytes_string(table->names, bytes_u32(tree, name));
+        uint64_t node = node_name_offset(table, index);
+        names[count] = bytes_string(table->names, bytes_u32(tree, node));
         if (!names[count])
             break;
         count++;
-        address = function->entry + bytes_u32(tree, name + 4);
+        address = function->entry + bytes_u32(tree, node + 4);
     }
     return count;
+}
+
+/* Every node has an instruction of its own, if only the one that marks its callee's position. */
+bool go_function_inlines(const struct go_pclntab *table, const struct go_function *function,
+                         const char *name)
+{
+    uint32_t indexes = inline_indexes(table, function);
+    struct go_bytes tree = indexes ? inline_tree(table, function) : (struct go_bytes){0};
+    struct value_walk walk = walk_start(table, function, indexes);
+
+    while (walk.end < function->limit && walk_step(&walk)) {
+        const char *found =
+            bytes_string(table->names, bytes_u32(tree, node_name_offset(table, walk.value)));
+
+        if (found && strcmp(found, name) == 0)
+            return true;
+    }
+    return false;
 }

@@ -46,3 +46,5 @@ int32_t go_function_frame_size(const struct go_pclntab *table, const struct go_f
                                uint64_t address);
 size_t go_function_inlined(const struct go_pclntab *table, const struct go_function *function,
                            uint64_t address, const char **names, size_t capacity);
+bool go_function_inlines(const struct go_pclntab *table, const struct go_function *function,
+                         const char *name);

@@ -1,0 +1,77 @@
+/* What the parts of the Go runtime's support share. */
+#pragma once
+
+#include "probes/runtime/runtime.h"
+#include "symbolize/go_binary.h"
+
+#define GO_MAX_REASONS 64
+#define GO_SPAN_CLASSES 256
+
+/* The stop of the world that is under way. The runtime allows only one at a time. */
+struct go_stop {
+    uint64_t start_ns, stopped_ns; /* 0 until seen */
+    const char *reason;            /* interned, or NULL */
+};
+
+/* For each span class, the free slots that processors took and those they handed back unused. */
+struct go_slots {
+    double taken[GO_SPAN_CLASSES], returned[GO_SPAN_CLASSES];
+    bool applied;
+};
+
+struct go_state {
+    const struct module *module;
+    const struct go_binary *binary;
+    const char *reasons[GO_MAX_REASONS]; /* by the runtime's stwReason, since Go 1.21 */
+    const char *next_reason;             /* before Go 1.21 */
+    struct go_stop stop;
+    struct go_slots slots;
+};
+
+/* The tracee's state, made on first use. Fails if the program's pclntab cannot be read. */
+int go_state_get(struct tracee *tracee, struct go_state **state);
+
+/* go_sites.c. Errors name what the program lacks. */
+
+int go_find(const struct go_state *go, const char *name, const struct symbol **function);
+/* A function that holds an inlined copy of the named one, starting after previous; or NULL. */
+const struct symbol *go_find_inliner(const struct go_state *go, const char *name,
+                                     const struct symbol *previous);
+int go_plan_entry(const struct go_state *go, struct plan *plan, const char *name, unsigned needed,
+                  struct site **site);
+/*
+ * Appends a SITE_EMIT site on each call of callee in the function; with after, only on those that
+ * directly follow a call of that. args[0] and args[1] are the callee's first two words of
+ * arguments. Returns how many it appended, and -ENOENT for none.
+ */
+int go_plan_calls(const struct go_state *go, struct plan *plan, const struct symbol *function,
+                  const char *after, const char *callee);
+/* Likewise, on an instruction just before each return, which is cheaper than the return itself. */
+int go_plan_endings(const struct go_state *go, struct plan *plan, const struct symbol *function);
+/* True if the function's body leaves its first argument in the slot that its caller reserved. */
+bool go_keeps_first_argument(const struct go_state *go, const struct symbol *function);
+/* That slot's nth word, for a site that owns its frame (depth 0) or for one of its callers. */
+struct operand go_argument_slot(unsigned depth, unsigned word);
+
+/* go_gc.c */
+
+int go_plan_gc(struct tracee *tracee, struct plan *plan);
+void go_decode_gc(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);
+
+/* go_alloc.c */
+
+int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
+                  struct alloc_method *method, struct plan *plan);
+void go_decode_alloc(struct tracee *tracee, struct allocation *allocation);
+/* True for an allocator of one size or size class, which compiled code may call directly. */
+bool go_allocator_is_specialised(const char *name);
+/* A function into which an allocator that mallocgc calls is inlined, or NULL. name may be NULL. */
+const struct symbol *go_find_inlined_allocator(const struct go_state *go, const char **name);
+
+/* go_refill.c */
+
+/* On failure, the plan is as it was. */
+int go_plan_refills(const struct go_state *go, struct plan *plan);
+void go_survey_refills(struct tracee *tracee, const struct allocation *allocation);
+/* Leaves the allocations of other sites as they are. */
+void go_weigh_refills(struct go_state *go, struct allocation *allocation);

@@ -1,0 +1,149 @@
+/* Sites that see each of a Go program's allocations exactly once. */
+#include <ctype.h>
+
+#include "compat/array.h"
+#include "compat/error.h"
+#include "probes/function.h"
+#include "probes/runtime/go.h"
+
+#define MALLOCGC "runtime.mallocgc"
+#define TINY_SIZE 16
+
+/*
+ * Since Go 1.24, mallocgc only chooses among these. They are probed in its place, because a
+ * profile-guided build inlines it and a specialised allocator bypasses it.
+ */
+static const char *const general_allocators[] = {
+    MALLOCGC "Tiny",  MALLOCGC "SmallNoscan",     MALLOCGC "SmallScanNoHeader",
+    MALLOCGC "Large", MALLOCGC "SmallScanHeader",
+};
+
+static bool is_allocator(const char *name)
+{
+    return strncmp(name, MALLOCGC, strlen(MALLOCGC)) == 0;
+}
+
+/* Such as mallocgcSmallNoScanSC7 or mallocgcTinySize4, but no closure of theirs. */
+bool go_allocator_is_specialised(const char *name)
+{
+    return is_allocator(name) && !strchr(name + strlen(MALLOCGC), '.') &&
+           isdigit((unsigned char)name[strlen(name) - 1]);
+}
+
+static bool is_general(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(general_allocators); i++)
+        if (strcmp(name, general_allocators[i]) == 0)
+            return true;
+    return false;
+}
+
+const struct symbol *go_find_inlined_allocator(const struct go_state *go, const char **name)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(general_allocators); i++) {
+        const struct symbol *inliner = go_find_inliner(go, general_allocators[i], NULL);
+
+        if (name)
+            *name = general_allocators[i];
+        if (inliner)
+            return inliner;
+    }
+    return NULL;
+}
+
+static int plan_allocator(const struct go_state *go, struct plan *plan,
+                          const struct symbol *function)
+{
+    struct site *site;
+    int error = function_plan_entry(plan, go->module, function, 1, &site);
+
+    if (error)
+        return error;
+
+    struct operand size = site->args[0];
+    memset(site->args, 0, sizeof(site->args));
+    site->action = SITE_ALLOC;
+    site->args[ALLOC_SIZE] = size;
+    /* A request for no bytes allocates nothing, and the runtime does not count it either. */
+    if (strcmp(function->name, MALLOCGC) == 0)
+        site->skips[1] = (struct site_skip){size, 0, 0};
+    /* A tiny request gets here only through a tiny allocator, which has counted it. */
+    if (strstr(function->name, "NoScanSC"))
+        site->skips[1] = (struct site_skip){size, 0, TINY_SIZE - 1};
+    return 0;
+}
+
+static int plan_every_allocation(const struct go_state *go, struct plan *plan)
+{
+    size_t count;
+    const struct symbol *functions = go_binary_functions(go->binary, &count), *mallocgc;
+    const char *inlined;
+    const struct symbol *inliner = go_find_inlined_allocator(go, &inlined);
+    int error = 0;
+
+    if (inliner)
+        return error_set(ENOTSUP,
+                         "%s has %s inlined into %s, where its allocations cannot be counted; "
+                         "leave out -s for an estimate, or build with -pgo=off",
+                         go->module->path, inlined, inliner->name);
+    if (!go_binary_function(go->binary, MALLOCGC "Large")) {
+        error = go_find(go, MALLOCGC, &mallocgc);
+        return error ? error : plan_allocator(go, plan, mallocgc);
+    }
+    for (size_t i = 0; i < count && !error; i++) {
+        const char *name = functions[i].name;
+
+        if (is_allocator(name) && (is_general(name) || go_allocator_is_specialised(name)) &&
+            go_binary_origin(go->binary, functions[i].address) != GO_GENERATED)
+            error = plan_allocator(go, plan, &functions[i]);
+    }
+    return error;
+}
+
+int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
+                  struct alloc_method *method, struct plan *plan)
+{
+    struct go_state *go;
+    int error = go_state_get(tracee, &go);
+
+    if (error)
+        return error;
+    method->frame_pointers = go_binary_version(go->binary) >= 7;
+    if (!request->exact && go_plan_refills(go, plan) == 0) {
+        method->estimated = true;
+        method->how = "at span refills and large allocations";
+        return 0;
+    }
+    if (!request->exact)
+        log_warning("cannot sample at span refills (%s), so every allocation hits a probe, "
+                    "which costs far more",
+                    error_text());
+    if (go_binary_version(go->binary) > GO_NEWEST_KNOWN)
+        log_warning("Go 1.%d is newer than this oldtrace: any new way to allocate is not seen",
+                    go_binary_version(go->binary));
+    method->sample_bytes = true;
+    method->how = "at the allocator's entry";
+    return plan_every_allocation(go, plan);
+}
+
+/* Starts the stack at the allocator's entry, so that it is the same wherever the probe was. */
+static void trim_allocator(struct stack *stack)
+{
+    size_t entry = 0;
+
+    while (entry < stack->depth && strncmp(stack->frames[entry], "runtime.(*mcache).", 18) == 0)
+        entry++;
+    if (entry == stack->depth || !is_allocator(stack->frames[entry]))
+        return;
+    while (entry + 1 < stack->depth && is_allocator(stack->frames[entry + 1]))
+        entry++;
+    stack->depth -= entry;
+    memmove(stack->frames, stack->frames + entry, stack->depth * sizeof(stack->frames[0]));
+}
+
+void go_decode_alloc(struct tracee *tracee, struct allocation *allocation)
+{
+    go_weigh_refills(tracee->state, allocation);
+    if (allocation->stack)
+        trim_allocator(allocation->stack);
+}

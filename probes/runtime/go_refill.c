@@ -1,0 +1,263 @@
+/*
+ * Estimates allocations from the allocator's slow paths.
+ *
+ * Each processor allocates small objects from one span for each span class. The allocation that
+ * finds its span full gets another, and stands for all the free slots of that one. Every collection
+ * takes the spans back, so the slots still free by then are deducted, class by class. Large
+ * allocations are seen one by one.
+ */
+#include <math.h>
+
+#include "compat/error.h"
+#include "probes/runtime/go.h"
+
+#define MALLOCGC "runtime.mallocgc"
+#define NEXT_FREE "runtime.(*mcache).nextFree"
+#define REFILL "runtime.(*mcache).refill"
+#define ALLOC_LARGE "runtime.(*mcache).allocLarge"
+#define RELEASE_ALL "runtime.(*mcache).releaseAll"
+#define TINY_BLOCK_SIZE 16
+#define LARGEST_SPECIALISED_SIZE 512
+
+enum tag {
+    TAG_COUNTED, /* what the sites of go_alloc.c have too */
+    TAG_REFILL,
+    TAG_HAND_BACK,
+};
+
+/* The fields of a runtime.mspan. */
+struct span {
+    struct operand slots, used, class, slot_size;
+};
+
+static struct span span_at(const struct go_state *go, struct operand pointer)
+{
+    int version = go_binary_version(go->binary);
+    /* 1.21 added a pointer before the later fields, and 1.22 saved a word by narrowing nelems. */
+    int32_t shift = version == 21 ? 8 : 0;
+
+    return (struct span){
+        .slots = version >= 22 ? operand_load(pointer, 50, 2) : operand_load(pointer, 56, 8),
+        .used = operand_load(pointer, 96 + shift, 2),
+        .class = operand_load(pointer, 98 + shift, 1),
+        .slot_size = operand_load(pointer, 104 + shift, 8),
+    };
+}
+
+/* Has the site sum size times the span's free slots, for each span class. */
+static void weigh_by_span(struct site *site, enum tag tag, struct span span, struct operand size)
+{
+    memset(site->args, 0, sizeof(site->args));
+    site->action = SITE_ALLOC;
+    site->tag = tag;
+    site->args[ALLOC_SIZE] = size;
+    site->args[ALLOC_EXTRA] = size;
+    site->args[ALLOC_FACTOR] = span.slots;
+    site->args[ALLOC_DEDUCT] = span.used;
+    site->args[ALLOC_KIND] = span.class;
+}
+
+/* Where the size that was asked for is, seen from nextFree. */
+enum size_source {
+    SIZE_IN_CALLER,      /* mallocgc calls nextFree itself */
+    SIZE_IN_NEXT_CALLER, /* through an allocator for one kind of object */
+    SIZE_IN_EITHER,      /* and the specialised allocators call nextFree themselves */
+    SIZE_UNKNOWN,
+};
+
+static enum size_source find_size(const struct go_state *go)
+{
+    size_t count;
+    const struct symbol *functions = go_binary_functions(go->binary, &count);
+    const struct symbol *mallocgc = go_binary_function(go->binary, MALLOCGC);
+    bool specialised = false;
+
+    if (!mallocgc || !go_keeps_first_argument(go, mallocgc) ||
+        go_find_inliner(go, MALLOCGC, NULL) || go_find_inliner(go, NEXT_FREE, NULL))
+        return SIZE_UNKNOWN;
+    if (go_binary_version(go->binary) < 24)
+        return SIZE_IN_CALLER;
+    if (go_find_inlined_allocator(go, NULL))
+        return SIZE_UNKNOWN;
+    for (size_t i = 0; i < count; i++) {
+        if (!go_allocator_is_specialised(functions[i].name))
+            continue;
+        if (!go_keeps_first_argument(go, &functions[i]))
+            return SIZE_UNKNOWN;
+        specialised = true;
+    }
+    if (!specialised)
+        return SIZE_IN_NEXT_CALLER;
+    /* The specialised allocators replace this one. With both linked, either may be in use. */
+    return go_binary_function(go->binary, MALLOCGC "Tiny") ? SIZE_UNKNOWN : SIZE_IN_EITHER;
+}
+
+/* Makes the site a pair: one for the sizes that have a specialised allocator, one for the rest. */
+static int split_by_size(struct plan *plan, size_t index, struct span span)
+{
+    struct site *larger = plan_add(plan), *smaller = &plan->sites[index];
+
+    if (!larger)
+        return error_no_memory();
+    *larger = *smaller;
+    weigh_by_span(larger, TAG_REFILL, span, go_argument_slot(2, 0));
+    larger->skips[1] = (struct site_skip){span.slot_size, 0, LARGEST_SPECIALISED_SIZE};
+    smaller->skips[1] =
+        (struct site_skip){span.slot_size, LARGEST_SPECIALISED_SIZE + 1, UINT64_MAX};
+    return 0;
+}
+
+/*
+ * After a refill, nextFree asks the new span for a slot. That call has the span at hand, and is on
+ * the goroutine's stack even where the refill itself ran on the system stack, before Go 1.12.
+ */
+static int plan_refill(const struct go_state *go, struct plan *plan, const struct symbol *function,
+                       enum size_source source)
+{
+    const char *refill = go_binary_version(go->binary) < 12 ? "runtime.systemstack" : REFILL;
+    size_t first = plan->count;
+    int added = go_plan_calls(go, plan, function, refill, "runtime.(*mspan).nextFreeIndex");
+
+    for (int i = 0; i < added; i++) {
+        struct site *site = &plan->sites[first + i];
+        struct span span = span_at(go, site->args[0]);
+        struct operand size = go_argument_slot(source == SIZE_IN_NEXT_CALLER ? 2 : 1, 0);
+
+        weigh_by_span(site, TAG_REFILL, span, source == SIZE_UNKNOWN ? span.slot_size : size);
+        if (source == SIZE_IN_EITHER && split_by_size(plan, first + i, span))
+            return -ENOMEM;
+    }
+    return added < 0 ? added : 0;
+}
+
+static int plan_small(const struct go_state *go, struct plan *plan, enum size_source source)
+{
+    const struct symbol *function = go_binary_function(go->binary, NEXT_FREE);
+    const struct symbol *inliner = go_find_inliner(go, NEXT_FREE, NULL);
+    int error = function || !inliner ? go_find(go, NEXT_FREE, &function) : 0;
+
+    if (!error && function)
+        error = plan_refill(go, plan, function, source);
+    for (; inliner && !error; inliner = go_find_inliner(go, NEXT_FREE, inliner))
+        error = plan_refill(go, plan, inliner, source);
+    return error;
+}
+
+static int plan_hand_back(const struct go_state *go, struct plan *plan)
+{
+    const struct symbol *function;
+    int added = go_find(go, RELEASE_ALL, &function);
+
+    if (!added)
+        added = go_plan_calls(go, plan, function, NULL, "runtime.(*mcentral).uncacheSpan");
+    for (int i = 1; i <= added; i++) {
+        struct site *site = &plan->sites[plan->count - i];
+
+        weigh_by_span(site, TAG_HAND_BACK, span_at(go, site->args[1]), operand_constant(1));
+    }
+    return added < 0 ? added : 0;
+}
+
+static void count_one(struct site *site, struct operand size)
+{
+    memset(site->args, 0, sizeof(site->args));
+    site->action = SITE_ALLOC;
+    site->args[ALLOC_SIZE] = size;
+}
+
+static int plan_large(const struct go_state *go, struct plan *plan)
+{
+    const struct symbol *mallocgc;
+    struct site *site;
+    int added;
+
+    if (go_binary_version(go->binary) >= 16) {
+        int error = go_plan_entry(go, plan, ALLOC_LARGE, 1 << 1, &site);
+
+        if (!error)
+            count_one(site, site->args[1]);
+        return error;
+    }
+
+    /* largeAlloc runs on the system stack, and is all that mallocgc switches to it for. */
+    added = go_find(go, MALLOCGC, &mallocgc);
+    if (!added)
+        added = go_plan_calls(go, plan, mallocgc, NULL, "runtime.systemstack");
+    for (int i = 1; i <= added; i++)
+        count_one(&plan->sites[plan->count - i], go_argument_slot(0, 0));
+    return added < 0 ? added : 0;
+}
+
+static int check_build(const struct go_state *go)
+{
+    static const char *const needed[] = {REFILL, ALLOC_LARGE, RELEASE_ALL, NULL};
+
+    if (!go_binary_version_known(go->binary))
+        return error_set(ENOTSUP, "spans are known only for Go 1.%d to 1.%d", GO_OLDEST_KNOWN,
+                         GO_NEWEST_KNOWN);
+    for (const char *const *name = needed; *name; name++)
+        if (go_find_inliner(go, *name, NULL))
+            return error_set(ENOTSUP, "this profile-guided build has %s inlined", *name);
+    return 0;
+}
+
+int go_plan_refills(const struct go_state *go, struct plan *plan)
+{
+    size_t before = plan->count;
+    enum size_source source = find_size(go);
+    int error = check_build(go);
+
+    if (!error)
+        error = plan_small(go, plan, source);
+    if (!error)
+        error = plan_hand_back(go, plan);
+    if (!error)
+        error = plan_large(go, plan);
+    if (error)
+        plan->count = before;
+    else if (source == SIZE_UNKNOWN)
+        log_note("this build hides the sizes that were asked for: small objects count as their "
+                 "size class, and tiny ones by the block of %d bytes",
+                 TINY_BLOCK_SIZE);
+    return error;
+}
+
+static double mean_size(const struct allocation *allocation)
+{
+    return allocation->extra ? (double)allocation->extra / allocation->objects : 1;
+}
+
+void go_survey_refills(struct tracee *tracee, const struct allocation *allocation)
+{
+    struct go_slots *slots = &((struct go_state *)tracee->state)->slots;
+    uint8_t class = allocation->kind;
+
+    if (slots->applied)
+        *slots = (struct go_slots){0};
+    if (allocation->site->tag == TAG_REFILL)
+        slots->taken[class] += allocation->bytes / mean_size(allocation);
+    if (allocation->site->tag == TAG_HAND_BACK)
+        slots->returned[class] += allocation->bytes;
+}
+
+void go_weigh_refills(struct go_state *go, struct allocation *allocation)
+{
+    /* The class of 16 bytes, with the bit for "no pointers" that Go 1.9 added. */
+    uint8_t tiny_class = go_binary_version(go->binary) >= 9 ? 2 << 1 | 1 : 2;
+    uint8_t class = allocation->kind;
+    double size = mean_size(allocation), taken = go->slots.taken[class];
+
+    go->slots.applied = true;
+    if (allocation->site->tag == TAG_HAND_BACK)
+        allocation->objects = allocation->bytes = 0;
+    if (allocation->site->tag != TAG_REFILL)
+        return;
+
+    double used_share = taken > 0 ? 1 - go->slots.returned[class] / taken : 1;
+    /* Whatever was handed back, the allocations that hit the probe did happen. */
+    double objects = fmax(allocation->bytes / size * used_share, allocation->objects);
+    if (class == tiny_class && size < TINY_BLOCK_SIZE)
+        objects *= floor(TINY_BLOCK_SIZE / size);
+    allocation->objects = objects;
+    allocation->bytes = objects * size;
+}
