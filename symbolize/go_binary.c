@@ -10,7 +10,6 @@
 
 struct go_binary {
     struct go_pclntab table;
-    int version;
     bool version_stated, register_abi;
     struct symbol *functions;
     size_t *indexes; /* of each function's record in the table */
@@ -116,7 +115,7 @@ static bool parse_version(struct go_binary *go, const uint8_t *bytes, size_t len
     long version = strtol(number + 4, NULL, 10);
     if (version > 999 || !format_fits(go->table.format, (int)version))
         return false;
-    go->version = (int)version;
+    go->table.version = (int)version;
     go->version_stated = true;
     go->register_abi = version > 17 || (version == 17 && !strstr(text, "noregabi"));
     return true;
@@ -171,7 +170,6 @@ static void read_version(struct go_binary *go)
     uint64_t address;
     size_t size;
 
-    go->version = go->table.format;
     go->register_abi = go->table.format >= 18;
     if (read_build_info(go) || go->table.format > 2)
         return;
@@ -235,7 +233,7 @@ int go_binary_open(struct elf_file *file, struct go_binary **result)
         return error;
     }
     if (!go->version_stated && table.format == 16 && go_binary_function(go, "runtime.spillArgs")) {
-        go->version = 17;
+        go->table.version = 17;
         go->register_abi = true;
     }
     *result = go;
@@ -253,12 +251,13 @@ void go_binary_close(struct go_binary *go)
 
 int go_binary_version(const struct go_binary *go)
 {
-    return go->version;
+    return go->table.version;
 }
 
 bool go_binary_version_known(const struct go_binary *go)
 {
-    return go->version_stated && go->version >= GO_OLDEST_KNOWN && go->version <= GO_NEWEST_KNOWN;
+    return go->version_stated && go->table.version >= GO_OLDEST_KNOWN &&
+           go->table.version <= GO_NEWEST_KNOWN;
 }
 
 bool go_binary_profile_guided(const struct go_binary *go)
@@ -269,8 +268,8 @@ bool go_binary_profile_guided(const struct go_binary *go)
     const uint8_t *info = elf_file_section(go->table.file, ".go.buildinfo", &address, &size);
 
     /* Build systems other than the go command record no settings. */
-    return go->version >= 20 && (!info || !memmem(info, size, settings, strlen(settings)) ||
-                                 memmem(info, size, profile, strlen(profile)));
+    return go->table.version >= 20 && (!info || !memmem(info, size, settings, strlen(settings)) ||
+                                       memmem(info, size, profile, strlen(profile)));
 }
 
 bool go_binary_register_abi(const struct go_binary *go)
@@ -283,9 +282,9 @@ int go_binary_goid_offset(const struct go_binary *go)
     if (!go_binary_version_known(go))
         return -1;
     /* 1.9 dropped stack barriers, 1.23 added syscallbp, and 1.25 dropped gobuf.ret. */
-    if (go->version == 8)
+    if (go->table.version == 8)
         return 192;
-    return go->version == 23 || go->version == 24 ? 160 : 152;
+    return go->table.version == 23 || go->table.version == 24 ? 160 : 152;
 }
 
 int go_binary_status_offset(const struct go_binary *go)

@@ -50,7 +50,7 @@ enum go_origin go_binary_origin(const struct go_binary *go, uint64_t address);
 
 /*
  * The functions that were inlined at this instruction, innermost first, without the one that holds
- * them. Returns how many names it stored; none before Go 1.16. The names are not cleaned.
+ * them. Returns how many names it stored; none before Go 1.9. The names are not cleaned.
  */
 size_t go_binary_inlined(const struct go_binary *go, uint64_t address, const char **names,
                          size_t capacity);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compat/array.h"
+
 /* Offsets in a function's record, after its entry. */
 enum {
     FIELD_NAME = 0,
@@ -13,11 +15,6 @@ enum {
     FIELD_PCDATA_COUNT = 24,
     FIELD_UNIT = 28,
     FIELDS_LEAST = 32,
-};
-
-enum {
-    PCDATA_INLINE_INDEX = 2,
-    FUNCDATA_INLINE_TREE = 3,
 };
 
 #define NO_OFFSET UINT32_MAX
@@ -126,7 +123,7 @@ static void find_parts(struct go_pclntab *table)
         table->names = table->values = table->functions = table->all;
         return;
     }
-    for (size_t i = 0; i < sizeof(parts) / sizeof(parts[0]); i++, offset += 8)
+    for (size_t i = 0; i < ARRAY_SIZE(parts); i++, offset += 8)
         *parts[i] = bytes_from(table->all, bytes_number(table->all, offset, 8));
 }
 
@@ -140,6 +137,7 @@ bool go_pclntab_open(struct go_pclntab *table, struct elf_file *file, uint64_t a
     table->format = format_of(bytes_u32(all, 0));
     if (!table->format || bytes_u32(all, 4) != architecture)
         return false;
+    table->version = table->format;
     table->count = bytes_number(all, 8, 8);
     find_parts(table);
     if (!table->count || table->count >= function_index(table).size / (2 * entry_width(table)) + 1)
@@ -277,67 +275,96 @@ int32_t go_function_frame_size(const struct go_pclntab *table, const struct go_f
     return value_at(table, function, bytes_u32(function->fields, FIELD_FRAME_SIZES), address);
 }
 
-/* The fixed fields end with the number of funcdata slots. The pcdata slots follow, then those. */
-static size_t pcdata_start(const struct go_pclntab *table)
-{
-    return table->format >= 20 ? 40 : 36;
-}
+/* How a function says what was inlined into it. */
+struct inlining {
+    uint8_t since;                 /* the first release with this layout */
+    uint8_t slots, funcdata_count; /* in the record: pcdata slots, which funcdata slots follow */
+    uint8_t index_slot, tree_slot;
+    uint8_t node_size, node_name;
+    /* Otherwise a node starts with its caller's index. */
+    bool caller_by_address; /* the offset of an instruction of the caller follows the name */
+};
 
-static struct go_bytes inline_tree(const struct go_pclntab *table,
-                                   const struct go_function *function)
-{
-    struct go_bytes fields = function->fields;
-    uint64_t slots = pcdata_start(table) + 4ULL * bytes_u32(fields, FIELD_PCDATA_COUNT);
+static const struct inlining inlinings[] = {
+    {20, 40, 39, 2, 3, 16, 4, true},  {16, 36, 35, 2, 3, 20, 12, true},
+    {13, 32, 31, 2, 4, 20, 12, true}, {12, 32, 31, 1, 2, 20, 12, true},
+    {9, 32, 28, 1, 2, 16, 12, false},
+};
 
-    if (slots >= fields.size || fields.start[pcdata_start(table) - 1] <= FUNCDATA_INLINE_TREE)
-        return (struct go_bytes){0};
+struct inline_tree {
+    const struct inlining *layout;
+    uint32_t indexes; /* the offset of the table that gives each instruction's node */
+    struct go_bytes nodes;
+};
+
+static struct go_bytes function_data(const struct go_pclntab *table, struct go_bytes slots,
+                                     unsigned slot)
+{
     if (table->format < 18) {
-        uint64_t aligned = (go_pclntab_address(table, fields.start + slots) + 7) & ~7ULL;
-        uint64_t tree = go_read_pointer(table->file, aligned + 8 * FUNCDATA_INLINE_TREE);
+        uint64_t aligned = (go_pclntab_address(table, slots.start) + 7) & ~7ULL;
+        uint64_t data = go_read_pointer(table->file, aligned + 8ULL * slot);
 
-        return tree ? bytes_at(table->file, tree) : (struct go_bytes){0};
+        return data ? bytes_at(table->file, data) : (struct go_bytes){0};
     }
 
-    uint32_t offset = bytes_u32(fields, slots + 4 * FUNCDATA_INLINE_TREE);
+    uint32_t offset = bytes_u32(slots, 4ULL * slot);
     if (!table->funcdata || offset == NO_OFFSET)
         return (struct go_bytes){0};
     return bytes_at(table->file, table->funcdata + offset);
 }
 
-/* The offset of the table that gives each instruction's node in the tree; 0 without one. */
-static uint32_t inline_indexes(const struct go_pclntab *table, const struct go_function *function)
+static bool tree_open(struct inline_tree *tree, const struct go_pclntab *table,
+                      const struct go_function *function)
 {
-    if (table->format < 16 ||
-        bytes_u32(function->fields, FIELD_PCDATA_COUNT) <= PCDATA_INLINE_INDEX)
-        return 0;
-    return bytes_u32(function->fields, pcdata_start(table) + 4 * PCDATA_INLINE_INDEX);
+    const struct inlining *layout = inlinings;
+    struct go_bytes fields = function->fields;
+    uint64_t pcdata_count = bytes_u32(fields, FIELD_PCDATA_COUNT);
+
+    while (layout->since > table->version)
+        if (++layout == inlinings + ARRAY_SIZE(inlinings))
+            return false;
+
+    struct go_bytes slots = bytes_from(fields, layout->slots + 4 * pcdata_count);
+    if (!slots.size || pcdata_count <= layout->index_slot ||
+        fields.start[layout->funcdata_count] <= layout->tree_slot)
+        return false;
+    tree->layout = layout;
+    tree->indexes = bytes_u32(fields, layout->slots + 4ULL * layout->index_slot);
+    tree->nodes = function_data(table, slots, layout->tree_slot);
+    return tree->indexes && tree->nodes.size;
 }
 
-/* A node's name is followed by the offset of an instruction that belongs to its caller. */
-static uint64_t node_name_offset(const struct go_pclntab *table, uint32_t index)
+static uint32_t tree_field(const struct inline_tree *tree, uint32_t index, unsigned offset)
 {
-    return table->format >= 20 ? index * 16ULL + 4 : index * 20ULL + 12;
+    return bytes_u32(tree->nodes, (uint64_t)index * tree->layout->node_size + offset);
+}
+
+static const char *tree_name(const struct go_pclntab *table, const struct inline_tree *tree,
+                             uint32_t index)
+{
+    return bytes_string(table->names, tree_field(tree, index, tree->layout->node_name));
 }
 
 size_t go_function_inlined(const struct go_pclntab *table, const struct go_function *function,
                            uint64_t address, const char **names, size_t capacity)
 {
-    uint32_t indexes = inline_indexes(table, function);
-    struct go_bytes tree = indexes ? inline_tree(table, function) : (struct go_bytes){0};
+    struct inline_tree tree;
     size_t count = 0;
 
-    while (tree.size && count < capacity) {
-        int32_t index = value_at(table, function, indexes, address);
+    if (!tree_open(&tree, table, function))
+        return 0;
 
-        if (index < 0)
-            break;
+    int32_t index = value_at(table, function, tree.indexes, address);
+    while (index >= 0 && count < capacity && (names[count] = tree_name(table, &tree, index))) {
+        int32_t caller = (int32_t)tree_field(&tree, index, 0);
 
-        uint64_t node = node_name_offset(table, index);
-        names[count] = bytes_string(table->names, bytes_u32(tree, node));
-        if (!names[count])
-            break;
+        if (tree.layout->caller_by_address) {
+            address = function->entry + tree_field(&tree, index, tree.layout->node_name + 4);
+            caller = value_at(table, function, tree.indexes, address);
+        }
         count++;
-        address = function->entry + bytes_u32(tree, node + 4);
+        /* Callers come first in the tree, so a damaged one cannot lead in a circle. */
+        index = caller < index ? caller : -1;
     }
     return count;
 }
@@ -346,13 +373,14 @@ size_t go_function_inlined(const struct go_pclntab *table, const struct go_funct
 bool go_function_inlines(const struct go_pclntab *table, const struct go_function *function,
                          const char *name)
 {
-    uint32_t indexes = inline_indexes(table, function);
-    struct go_bytes tree = indexes ? inline_tree(table, function) : (struct go_bytes){0};
-    struct value_walk walk = walk_start(table, function, indexes);
+    struct inline_tree tree;
 
+    if (!tree_open(&tree, table, function))
+        return false;
+
+    struct value_walk walk = walk_start(table, function, tree.indexes);
     while (walk.end < function->limit && walk_step(&walk)) {
-        const char *found =
-            bytes_string(table->names, bytes_u32(tree, node_name_offset(table, walk.value)));
+        const char *found = tree_name(table, &tree, walk.value);
 
         if (found && strcmp(found, name) == 0)
             return true;

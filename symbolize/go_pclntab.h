@@ -12,7 +12,8 @@ struct go_pclntab {
     struct elf_file *file;
     uint64_t address;
     struct go_bytes all;
-    int format; /* the release that brought it in: 2, 16, 18 or 20 */
+    int format;  /* the release that brought it in: 2, 16, 18 or 20 */
+    int version; /* the release that wrote it; format, until the caller knows better */
     size_t count;
     uint64_t text;     /* what entries are relative to, from format 18 */
     uint64_t funcdata; /* what a function's data is relative to, from format 18; 0 if unknown */

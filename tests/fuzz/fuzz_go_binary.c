@@ -1,0 +1,59 @@
+/* The input is an ELF file. Whatever it holds, functions are sorted, apart and inside the file. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "compat/array.h"
+#include "symbolize/go_binary.h"
+
+static void require(bool condition)
+{
+    if (!condition)
+        abort();
+}
+
+static void query(const struct go_binary *go, const struct symbol *function, uint64_t address)
+{
+    const char *names[8];
+    size_t count = go_binary_inlined(go, address, names, ARRAY_SIZE(names));
+    uint32_t size;
+
+    require(go_binary_function_at(go, address) == function && count <= ARRAY_SIZE(names));
+    if (count)
+        require(go_binary_inlines(go, address, names[0]));
+    go_binary_frame_size(go, address, &size);
+    go_binary_argument_size(go, address, &size);
+    go_binary_origin(go, address);
+}
+
+static void examine(struct elf_file *file, const struct go_binary *go)
+{
+    size_t count, available;
+    const struct symbol *functions = go_binary_functions(go, &count);
+
+    require(go_binary_version_known(go) == (go_binary_goid_offset(go) > 0));
+    go_binary_profile_guided(go);
+    for (size_t i = 0; i < count; i++) {
+        const struct symbol *function = &functions[i];
+
+        require(!i || function[-1].address + function[-1].size <= function->address);
+        require(elf_file_bytes(file, function->address, &available) && function->size <= available);
+        require(go_binary_function(go, function->name) != NULL);
+        for (uint64_t offset = 0; offset < function->size; offset += 1 + offset / 4)
+            query(go, function, function->address + offset);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    uint8_t *image = size ? malloc(size) : NULL;
+    struct elf_file *file;
+
+    if (!image || elf_file_open_memory(memcpy(image, data, size), size, "input", &file))
+        return 0;
+
+    const struct go_binary *go = elf_file_go(file);
+    if (go)
+        examine(file, go);
+    elf_file_close(file);
+    return 0;
+}
