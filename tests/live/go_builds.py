@@ -1,0 +1,53 @@
+"""The builds of the Go workload that tests/fixtures/go/fixtures.mk makes, and how to drive it."""
+
+from collections import defaultdict
+
+import pytest
+
+from harness import fixture
+
+SHORT = ["debian-stripped", "debian-pie", "debian-cgo", "1.16-stripped", "1.26-cgopie"]
+LONG = [
+    *("debian-plain", "debian-cgopie", "1.8-cgo", "1.12-cgopie"),
+    *("1.16-pie", "1.16-cgo", "1.16-cgopie", "1.26-pie", "1.26-cgo"),
+    *(f"1.{minor}-stripped" for minor in range(8, 27) if minor not in (16, 19)),
+]
+SPECIALISED = "1.26-sized"
+
+
+def minor(build):
+    return 19 if build.startswith("debian") else int(build[2:].split("-")[0])
+
+
+def builds(short=SHORT, long=LONG):
+    """Runs a test on each build. Only the first takes both the native and the old paths."""
+
+    def case(build):
+        marks = [] if build.startswith("debian") else [pytest.mark.conda]
+        marks += [] if build in short else [pytest.mark.long]
+        marks += [] if build == short[0] else [pytest.mark.once]
+        return pytest.param(build, marks=marks)
+
+    return pytest.mark.parametrize("build", [case(x) for x in dict.fromkeys([*short, *long])])
+
+
+def program(build):
+    return fixture(f"go/workload-{build}")
+
+
+def work(target, command):
+    """Returns the numbers that the workload reported under each name."""
+    numbers = defaultdict(list)
+    for word in target.go(command).split():
+        name, value = word.split("=")
+        numbers[name].append(int(value))
+    return dict(numbers)
+
+
+def observe(lab, target, command, *arguments):
+    """Traces one piece of work, and checks that the target came to no harm."""
+    tracer = lab.trace(*arguments, "-p", target.pid)
+    truth = work(target, command)
+    result = tracer.stop()
+    target.finish()
+    return result, truth

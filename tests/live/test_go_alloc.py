@@ -1,0 +1,129 @@
+"""Go's allocations, against what the workload and the runtime counted."""
+
+import pytest
+
+from go_builds import LONG, SHORT, SPECIALISED, builds, minor, observe, program, work
+
+ALLOC = ("alloc", "--format", "json")
+OBJECTS, BYTES = 0, 1
+
+
+def totals(records, frame):
+    inside = [record for record in records if frame in record["stack"]]
+    return [sum(record[field] for record in inside) for field in ("objects", "bytes")]
+
+
+def sites(truth):
+    return {f"main.{name}": both for name, both in truth.items() if name.startswith("site")}
+
+
+def assert_exact(records, truth):
+    assert {name: totals(records, name) for name in sites(truth)} == sites(truth)
+    assert totals(records, "main.runEach")[OBJECTS] == truth["mallocs"][0]
+
+
+def assert_near(records, truth, field, tolerance=0.1):
+    ratios = {name: totals(records, name)[field] / n[field] for name, n in sites(truth).items()}
+    assert ratios == pytest.approx(dict.fromkeys(ratios, 1), abs=tolerance)
+
+
+def program_frames(records, frame):
+    """The distinct stacks through this frame, from the innermost function of the program."""
+    stacks = (record["stack"] for record in records if frame in record["stack"])
+    return {tuple(x for x in stack if not x.startswith("runtime.")) for stack in stacks}
+
+
+@builds([*SHORT, SPECIALISED])
+def test_every_allocation_is_counted_at_its_site(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "exact 20", *ALLOC, "-s", 1)
+    records = result.json("alloc")
+    assert_exact(records, truth)
+    assert result.summary()["estimate"] is None and result.summary()["lost_events"] == 0
+    callers = ("main.(*site).run", "main.runEach", "main.allocateExactly.func1")
+    assert program_frames(records, "main.siteNode") == {("main.siteNode", *callers)}
+    inlined = ("main.inlinedInner", "main.inlinedOuter") if minor(build) >= 9 else ()
+    assert program_frames(records, "main.siteInlining") == {
+        (*inlined, "main.siteInlining", *callers)
+    }
+    ours = [record["stack"] for record in records if "main.runEach" in record["stack"]]
+    assert {(stack[0][:16], stack[-1]) for stack in ours} == {("runtime.mallocgc", "runtime.goexit")}
+
+
+@builds(["debian-cgo", SPECIALISED], SHORT + LONG)
+def test_both_unwinders_give_the_same_stacks(lab, build):
+    target = lab.start(program(build))
+    tracers = [
+        lab.trace("alloc", "-f", "-s", 1, "--unwind", mode, "-i", "runEach", "-p", target.pid)
+        for mode in ("kernel", "user")
+    ]
+    truth = work(target, "exact 1")
+    by_kernel, by_user = (tracer.stop().folded() for tracer in tracers)
+    assert by_kernel == by_user and sum(by_user.values()) == truth["mallocs"][0]
+
+
+@builds(["debian-stripped"], [SPECIALISED])
+def test_one_in_n_is_scaled_back_up(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "exact 1000", *ALLOC, "-s", 7)
+    records = result.json("alloc")
+    assert all(record["objects"] % 7 == 0 for record in records)
+    del truth["siteEmpty"]
+    assert_near(records, truth, OBJECTS, 0.05)
+
+
+@pytest.mark.host_only
+@builds(["debian-stripped", "1.16-stripped", SPECIALISED], SHORT + LONG)
+def test_the_estimate_is_within_a_tenth_at_each_site(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "mixed 1000", *ALLOC)
+    assert "span refills" in result.summary()["estimate"]
+    assert_near(result.json("alloc"), truth, BYTES)
+    assert_near(result.json("alloc"), truth, OBJECTS)
+
+
+@pytest.mark.host_only
+@pytest.mark.long
+@builds(["debian-stripped", "1.16-stripped", "1.26-stripped"], [])
+def test_the_estimate_holds_where_spans_are_partly_full(lab, build):
+    target = lab.start(program(build))
+    work(target, "fragment 40")
+    result, truth = observe(lab, target, "mixed 1000", *ALLOC)
+    assert_near(result.json("alloc"), truth, BYTES)
+
+
+@builds(["debian-stripped"], [SPECIALISED])
+def test_the_estimate_adds_up_over_intervals(lab, build):
+    target = lab.start(program(build))
+    result, truth = observe(lab, target, "mixed 100", *ALLOC, "--interval", 0.05)
+    records = result.json("alloc")
+    assert len({record["wall_ns"] for record in records}) > 1
+    assert totals(records, "main.siteLarge") == truth["siteLarge"]
+    total = sum(both[BYTES] for both in sites(truth).values())
+    assert totals(records, "main.(*site).run")[BYTES] == pytest.approx(total, rel=0.1)
+
+
+@pytest.mark.guest_only
+@builds(["debian-pie"], [SPECIALISED])
+def test_a_program_is_traced_in_every_process(lab, build):
+    early = lab.start(program(build))
+    other = lab.start(program("debian-stripped"))
+    tracer = lab.trace(*ALLOC, "-s", 1, "--exe", program(build))
+    late = lab.start(program(build))
+    truths = {early: work(early, "exact 2"), late: work(late, "exact 3")}
+    work(other, "exact 1")
+    late.finish()
+    records = tracer.stop().json("alloc")
+    assert {record["pid"] for record in records} == {early.pid, late.pid}
+    for target, truth in truths.items():
+        assert_exact([record for record in records if record["pid"] == target.pid], truth)
+
+
+@pytest.mark.guest_only
+@builds(["debian-pie"], [])
+def test_a_program_is_estimated_in_every_process(lab, build):
+    tracer = lab.trace(*ALLOC, "--exe", program(build))
+    targets = [lab.start(program(build)) for _ in range(2)]
+    truths = {target: work(target, "mixed 30") for target in targets}
+    records = tracer.stop().json("alloc")
+    for target, truth in truths.items():
+        own = [record for record in records if record["pid"] == target.pid]
+        total = sum(both[BYTES] for both in sites(truth).values())
+        assert totals(own, "main.(*site).run")[BYTES] == pytest.approx(total, rel=0.1)

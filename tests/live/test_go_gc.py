@@ -1,0 +1,90 @@
+"""Go's stops of the world, against the runtime's own records."""
+
+import re
+from statistics import median
+
+from go_builds import LONG, SHORT, builds, minor, observe, program, work
+
+SWEEP, MARK = "GC pause: sweep termination", "GC pause: mark termination"
+ALL_PAUSES = ("gc", "--all-pauses", "--format", "json")
+# The probes and the runtime read their clocks a few instructions and a probe's hit apart. On a
+# busy machine a thread can lose its CPU in between, so durations are compared by their medians.
+SLACK_NS = 1_000_000
+
+
+def assert_close(measured, lows, highs):
+    assert len(measured) == len(lows) > 0
+    assert 0.9 * median(lows) - SLACK_NS <= median(measured) <= 1.1 * median(highs) + SLACK_NS
+
+
+def assert_in_metrics(pauses, truth):
+    for field, metric in (("duration_ns", "total"), ("to_stop_ns", "stopping")):
+        measured = [pause[field] for pause in pauses]
+        assert_close(measured, truth[f"{metric}_low_ns"], truth[f"{metric}_high_ns"])
+
+
+@builds()
+def test_each_collection_gives_its_two_pauses(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "collect 25", "gc")
+    rows = result.gc_rows()
+    assert "in go process" in result.stdout
+    # Before Go 1.9, runtime.GC does the whole collection in one pause.
+    cycle = [SWEEP, MARK] if minor(build) >= 9 else [MARK]
+    assert [row.description for row in rows] == cycle * 25
+    durations = [1000 * row.duration for row in rows]
+    cycles = [sum(durations[i : i + len(cycle)]) for i in range(0, len(rows), len(cycle))]
+    assert_close(cycles, truth["pause_ns"], truth["pause_ns"])
+
+
+@builds(["1.26-cgopie"], [x for x in LONG if minor(x) >= 22])
+def test_collections_agree_with_the_pause_metrics(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "collect 25", *ALL_PAUSES)
+    assert result.summary()["pauses"]["count"] == 50
+    assert result.summary()["other_pauses"]["count"] == 0
+    assert_in_metrics(result.json("gc"), truth)
+
+
+@builds(["debian-stripped", "1.16-stripped", "1.26-cgopie"], SHORT + LONG)
+def test_a_stack_dump_is_listed_with_its_reason(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "stall 5", *ALL_PAUSES)
+    pauses = result.json("gc")
+    reason = "all goroutines stack trace" if minor(build) >= 21 else "stack trace"
+    assert [(x["kind"], x["reason"]) for x in pauses] == [("other", reason)] * 5
+    assert all(x["to_stop_ns"] < x["duration_ns"] < n for x, n in zip(pauses, truth["call_ns"]))
+    # The dump itself is nearly all of the call, and it runs once the world has stopped.
+    assert min(x["duration_ns"] - x["to_stop_ns"] for x in pauses) > min(truth["call_ns"]) / 5
+    if minor(build) >= 22:
+        assert_in_metrics(pauses, truth)
+
+
+@builds(["1.26-cgopie", "debian-stripped"], SHORT + LONG)
+def test_a_goroutine_that_will_not_stop_shows_in_the_time_to_stop(lab, build):
+    target = lab.start(program(build), env={"GODEBUG": "asyncpreemptoff=1"})
+    result, truth = observe(lab, target, "refuse 20000000", *ALL_PAUSES)
+    (pause,) = result.json("gc")
+    assert pause["reason"] == "read mem stats"
+    assert truth["call_ns"][0] / 2 < pause["to_stop_ns"] < pause["duration_ns"]
+    assert pause["duration_ns"] < truth["call_ns"][0]
+    if minor(build) >= 22:
+        assert_in_metrics([pause], truth)
+
+
+@builds(["debian-stripped"], [])
+def test_other_stops_are_counted_but_listed_only_on_request(lab, build):
+    target = lab.start(program(build))
+    listing = lab.trace("gc", "--all-pauses", target.pid)
+    counting = lab.trace("gc", "--format", "json", target.pid)
+    work(target, "stall 3")
+    work(target, "collect 1")
+    rows = [row.description for row in listing.stop().gc_rows()]
+    assert len(rows) == 5 and rows[3:] == [SWEEP, MARK]
+    assert all(re.fullmatch(r"stop the world: stack trace \(\d+ us to stop\)", x) for x in rows[:3])
+    result = counting.stop()
+    assert [pause["description"] for pause in result.json("gc")] == [SWEEP, MARK]
+    assert result.summary()["other_pauses"]["count"] == 3
+
+
+@builds(["debian-stripped"], [])
+def test_a_collector_that_is_off_explains_the_silence(lab, build):
+    target = lab.start(program(build), env={"GOGC": "off"})
+    assert "GOGC=off" in lab.run("gc", "-d", "0.1", target.pid).stderr
