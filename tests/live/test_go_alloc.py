@@ -46,7 +46,9 @@ def test_every_allocation_is_counted_at_its_site(lab, build):
         (*inlined, "main.siteInlining", *callers)
     }
     ours = [record["stack"] for record in records if "main.runEach" in record["stack"]]
-    assert {(stack[0][:16], stack[-1]) for stack in ours} == {("runtime.mallocgc", "runtime.goexit")}
+    assert {(stack[0][:16], stack[-1]) for stack in ours} == {
+        ("runtime.mallocgc", "runtime.goexit")
+    }
 
 
 @builds(["debian-cgo", SPECIALISED], SHORT + LONG)
