@@ -17,11 +17,13 @@
 #include "compat/host.h"
 #include "compat/kernel_version.h"
 #include "compat/tracefs.h"
+#include "compat/uprobe_link.h"
 
 #define PMU_DIRECTORY "/sys/bus/event_source/devices"
 #define SYSCALL_URETPROBE 335
 
-static bool program_loads(enum bpf_prog_type type, const struct bpf_insn *code, size_t count)
+static int load(enum bpf_prog_type type, uint32_t attach_type, const struct bpf_insn *code,
+                size_t count)
 {
     union bpf_attr attr;
 
@@ -31,7 +33,14 @@ static bool program_loads(enum bpf_prog_type type, const struct bpf_insn *code, 
     attr.insn_cnt = count;
     attr.license = (uintptr_t) "GPL";
     attr.kern_version = host_kernel_code();
-    int fd = (int)syscall(SYS_bpf, BPF_PROG_LOAD, &attr, sizeof(attr));
+    attr.expected_attach_type = attach_type;
+    return (int)syscall(SYS_bpf, BPF_PROG_LOAD, &attr, sizeof(attr));
+}
+
+static bool program_loads(enum bpf_prog_type type, const struct bpf_insn *code, size_t count)
+{
+    int fd = load(type, 0, code, count);
+
     return fd >= 0 && close(fd) == 0;
 }
 
@@ -120,6 +129,24 @@ static bool try_unlocked_maps(void)
     return program_loads(BPF_PROG_TYPE_SOCKET_FILTER, code, ARRAY_SIZE(code));
 }
 
+/*
+ * A directory as the file shows that the kernel knows such links. The first ones saw only the main
+ * thread, and the change that mended this also began to refuse a negative pid.
+ */
+static bool try_uprobe_links(void)
+{
+    const struct bpf_insn code[] = {RETURN_ZERO};
+    struct uprobe_link link = {
+        .program_fd = load(BPF_PROG_TYPE_KPROBE, UPROBE_LINK_ATTACH_TYPE, code, ARRAY_SIZE(code)),
+        .path = "/"};
+    bool known = link.program_fd >= 0 && uprobe_link_create(&link) == -EBADF;
+
+    link.pid = -1;
+    bool mended = known && uprobe_link_create(&link) == -EINVAL;
+    file_close(&link.program_fd);
+    return mended;
+}
+
 enum uretprobe_call {
     CALL_MISSING,
     CALL_REACHED,
@@ -179,6 +206,7 @@ static const struct {
     [FEATURE_DETACHED_MOUNTS] = {"detached_mounts", 5, 2, try_detached_mounts},
     [FEATURE_READ_USER] = {"probe_read_user", 5, 5, try_read_user},
     [FEATURE_UNLOCKED_MAPS] = {"unlocked_maps", 5, 11, try_unlocked_maps},
+    [FEATURE_UPROBE_LINKS] = {"uprobe_links", 6, 10, try_uprobe_links},
     /* A hazard of the real kernel, which pretending to be another does not change. */
     [FEATURE_SECCOMP_SAFE_RETURNS] = {"seccomp_safe_returns", 0, 0, try_seccomp_safe_returns},
 };

@@ -40,6 +40,7 @@ size_t host_lockable_bytes(void);
 enum host_operation {
     HOST_CREATE_MAP,
     HOST_LOAD_PROGRAM,
+    HOST_LINK_PROGRAM,
     HOST_OPEN_EVENT,
     HOST_MAP_RING,
     HOST_USE_TRACEFS,

@@ -14,6 +14,7 @@
 static const char *const ACTIONS[] = {
     [HOST_CREATE_MAP] = "create a BPF map",
     [HOST_LOAD_PROGRAM] = "load a BPF program",
+    [HOST_LINK_PROGRAM] = "attach a BPF program",
     [HOST_OPEN_EVENT] = "open a perf event",
     [HOST_MAP_RING] = "map a perf ring",
     [HOST_USE_TRACEFS] = "use tracefs",
@@ -105,6 +106,8 @@ static const char *bpf_cause(enum host_operation operation, int code)
         cause = seccomp_cause(SYS_bpf, "bpf", code);
     if (cause)
         return cause;
+    if (code == ESRCH)
+        return "the process has exited";
     if (code == ENOSYS)
         return "this kernel has no bpf(2); it takes one built with CONFIG_BPF_SYSCALL";
     if (code == EPERM && !feature_in_kernel(FEATURE_UNLOCKED_MAPS) && memlock_cause())
@@ -223,6 +226,7 @@ static const char *cause_of(enum host_operation operation, int code)
     switch (operation) {
     case HOST_CREATE_MAP:
     case HOST_LOAD_PROGRAM:
+    case HOST_LINK_PROGRAM:
         return bpf_cause(operation, code);
     case HOST_OPEN_EVENT:
         return perf_cause(code);

@@ -14,6 +14,7 @@
 #include "compat/file.h"
 #include "compat/host.h"
 #include "compat/tracefs.h"
+#include "compat/uprobe_link.h"
 #include "probes/ring.h"
 
 enum {
@@ -22,8 +23,8 @@ enum {
     /* The kernel's largest. Its default, about two for each CPU, loses calls that sleep. */
     MAXACTIVE = 4096,
     KERNEL_ENOTSUPP = 524,
-    MOST_CLOSERS = 32,
-    CLOSER_STACK_SIZE = 256 << 10,
+    MOST_CLOSERS = 256,
+    CLOSER_STACK_SIZE = 64 << 10,
 };
 
 static int explain_user_probe(const struct probe *probe, int code)
@@ -129,11 +130,9 @@ static struct perf_event_attr pmu_attr(const struct probe *probe, bool counts_se
     };
 }
 
-static int add_event(struct attachment *attachment, struct perf_event_attr *attr, pid_t tid,
-                     int cpu)
+/* Takes over fd, which may be an error. */
+static int add_event(struct attachment *attachment, int fd)
 {
-    int fd = perf_open(attr, tid, cpu);
-
     if (fd < 0)
         return fd;
     int *slot = array_push(attachment->events, attachment->event_count);
@@ -155,12 +154,12 @@ static int open_events(struct attachment *attachment, struct perf_event_attr *at
         /* One event serves every CPU, but has to name one. */
         while (cpu < host_cpu_limit() && !host_cpu_online(cpu))
             cpu++;
-        return add_event(attachment, attr, -1, cpu);
+        return add_event(attachment, perf_open(attr, -1, cpu));
     }
     /* Each PMU event is a probe of its own, so a second one would count every hit again. */
     size_t count = placement->route == ROUTE_PMU ? 1 : anchors->count;
     for (size_t i = 0; i < count; i++) {
-        int err = add_event(attachment, attr, anchors->items[i].tid, -1);
+        int err = add_event(attachment, perf_open(attr, anchors->items[i].tid, -1));
 
         if (err && err != -ESRCH)
             return err;
@@ -177,7 +176,7 @@ static int set_program(const struct attachment *attachment, const struct probe *
                          "another tracer has a BPF program on %s, and this kernel allows only "
                          "one; stop that tracer",
                          probe->name);
-    return host_explain(HOST_LOAD_PROGRAM, errno);
+    return host_explain(HOST_LINK_PROGRAM, errno);
 }
 
 static void close_events(struct attachment *attachment)
@@ -195,34 +194,55 @@ static void release(struct attachment *attachment)
     file_close(&attachment->program_fd);
 }
 
-int attachment_open(struct attachment *attachment, const struct probe *probe,
-                    const struct placement *placement)
+static int open_link(struct attachment *attachment, const struct probe *probe,
+                     const struct placement *placement)
+{
+    struct file_name path = file_name(probe->file_fd);
+    struct uprobe_link link = {
+        .program_fd = probe->program_fd,
+        .path = path.text,
+        .offset = probe->offset,
+        .semaphore_offset = placement->counts_semaphore ? probe->semaphore_offset : 0,
+        .returns = probe->kind == PROBE_USER_RETURN,
+        .pid = placement->pid,
+    };
+    int err = add_event(attachment, uprobe_link_create(&link));
+
+    return err ? explain(probe, HOST_LINK_PROGRAM, -err) : 0;
+}
+
+static int open_perf(struct attachment *attachment, const struct probe *probe,
+                     const struct placement *placement)
 {
     struct file_name path = file_name(probe->file_fd);
     struct perf_event_attr attr;
-    int err;
 
-    *attachment = (struct attachment){.kind = probe->kind, .program_fd = -1};
     if (placement->route == ROUTE_PMU) {
         attr = pmu_attr(probe, placement->counts_semaphore, path.text);
     } else {
-        err = probe->kind == PROBE_TRACEPOINT
-                  ? tracepoint_id(probe->name)
-                  : define(attachment, probe, placement->counts_semaphore);
-        if (err < 0)
-            goto fail;
-        attachment->event_id = err;
+        attachment->event_id = probe->kind == PROBE_TRACEPOINT
+                                   ? tracepoint_id(probe->name)
+                                   : define(attachment, probe, placement->counts_semaphore);
+        if (attachment->event_id < 0)
+            return attachment->event_id;
         attr = tracefs_attr(attachment->event_id, placement->inherit);
     }
     /* The program comes last: on 4.5, even an open that fails takes it off the probe. */
-    err = open_events(attachment, &attr, placement);
-    err = err ? explain(probe, HOST_OPEN_EVENT, -err) : set_program(attachment, probe);
+    int err = open_events(attachment, &attr, placement);
+    return err ? explain(probe, HOST_OPEN_EVENT, -err) : set_program(attachment, probe);
+}
+
+int attachment_open(struct attachment *attachment, const struct probe *probe,
+                    const struct placement *placement)
+{
+    *attachment = (struct attachment){.kind = probe->kind, .program_fd = -1};
+
+    int err =
+        (placement->route == ROUTE_LINK ? open_link : open_perf)(attachment, probe, placement);
     if (err)
-        goto fail;
-    attachment->program_fd = probe->program_fd;
-    return 0;
-fail:
-    release(attachment);
+        release(attachment);
+    else
+        attachment->program_fd = probe->program_fd;
     return err;
 }
 

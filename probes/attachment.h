@@ -1,17 +1,20 @@
-/* One probe in the kernel: its perf events, its program and, if it has one, its tracefs entry. */
+/* One probe in the kernel: its link or perf events, its program and, if it has one, its tracefs
+ * entry. */
 #pragma once
 
 #include "probes/anchors.h"
 #include "probes/guardian.h"
 
 enum probe_route {
+    ROUTE_LINK,
     ROUTE_PMU,
     ROUTE_TRACEFS,
 };
 
 struct placement {
     enum probe_route route;
-    const struct anchors *anchors; /* NULL: every process */
+    pid_t pid;                     /* of a link; 0: every process */
+    const struct anchors *anchors; /* of perf events; NULL: every process */
     bool inherit;
     bool counts_semaphore; /* the kernel is to raise the probe's semaphore */
 };
@@ -19,7 +22,7 @@ struct placement {
 struct attachment {
     enum probe_kind kind;
     int program_fd;
-    int *events;
+    int *events; /* or the link */
     size_t event_count;
     struct guardian_ticket definition;
     int event_id; /* of the tracefs entry */

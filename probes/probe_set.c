@@ -10,6 +10,7 @@
 #include "compat/host.h"
 #include "compat/kernel_version.h"
 #include "compat/overlay.h"
+#include "compat/uprobe_link.h"
 #include "probes/attachment.h"
 
 enum {
@@ -41,7 +42,8 @@ struct probe_set {
     size_t count;
 
     bool wants_inheritance;
-    /* Settled by the first user probe. */
+    bool has_links;
+    /* Of perf events: settled by the first user probe that is no link. */
     bool placed;
     struct placement placement;
     struct anchors anchors;
@@ -82,13 +84,32 @@ static int choose_anchors(struct probe_set *set)
     return err;
 }
 
+static bool is_headless(const struct probe_set *set)
+{
+    struct process *process = set->target.process;
+
+    return process && !process_thread_alive(process, process_pid(process));
+}
+
+uint32_t probe_set_attach_type(struct probe_set *set, enum probe_kind kind)
+{
+    /* A link finds the address space through the main thread, and cannot be inherited. */
+    if (!probe_is_user(kind) || set->wants_inheritance ||
+        !feature_available(FEATURE_UPROBE_LINKS) || is_headless(set))
+        return 0;
+    /* A link's breakpoint stays in a forked child, which may go on to confine itself. */
+    if (kind == PROBE_USER_RETURN && !feature_available(FEATURE_SECCOMP_SAFE_RETURNS))
+        return 0;
+    return UPROBE_LINK_ATTACH_TYPE;
+}
+
 /* The PMU needs no guardian, but only tracefs can hang a probe on several threads or inherit it. */
 static int place_user_probes(struct probe_set *set, const struct probe *first)
 {
     struct process *process = set->target.process;
     struct placement *placement = &set->placement;
-    bool headless = process && !process_thread_alive(process, process_pid(process));
-    int err = choose_route(PROBE_USER, set->wants_inheritance || headless, &placement->route);
+    int err =
+        choose_route(PROBE_USER, set->wants_inheritance || is_headless(set), &placement->route);
 
     if (err)
         return err;
@@ -170,10 +191,10 @@ static int write_semaphore(struct probe_set *set, const struct probe *probe)
 }
 
 static int attach_user(struct probe_set *set, const struct probe *probe,
-                       struct attachment *attachment)
+                       struct placement *placement, struct attachment *attachment)
 {
-    struct placement *placement = &set->placement;
-    int err = set->placed ? 0 : place_user_probes(set, probe);
+    bool linked = placement->route == ROUTE_LINK;
+    int err = linked || set->placed ? 0 : place_user_probes(set, probe);
 
     if (err)
         return err;
@@ -181,13 +202,16 @@ static int attach_user(struct probe_set *set, const struct probe *probe,
                                   probe->semaphore_offset <= UINT32_MAX &&
                                   feature_available(FEATURE_KERNEL_SEMAPHORES);
     err = attachment_open(attachment, probe, placement);
-    for (int attempt = 0; err && attempt < ANCHOR_ATTEMPTS && adapt(set, err); attempt++)
+    for (int attempt = 0; err && !linked && attempt < ANCHOR_ATTEMPTS && adapt(set, err); attempt++)
         err = attachment_open(attachment, probe, placement);
     /* All probes at one place must agree on who raises the semaphore: follow the earlier tracer. */
     if (err == -EINVAL && placement->counts_semaphore) {
         placement->counts_semaphore = false;
         err = attachment_open(attachment, probe, placement);
     }
+    set->has_links |= linked && !err;
+    /* If the main thread left a moment ago, the link was made without a breakpoint. */
+    set->lost_anchors |= linked && !err && is_headless(set);
     return err;
 }
 
@@ -210,13 +234,12 @@ static int open_real_file(struct process *process, const struct probe *probe)
 
 static const char *route_name(enum probe_route route)
 {
-    return route == ROUTE_PMU ? "the perf PMU" : "tracefs";
+    return route == ROUTE_LINK ? "a BPF link" : route == ROUTE_PMU ? "the perf PMU" : "tracefs";
 }
 
 static int add_user_probe(struct probe_set *set, const struct probe *probe,
-                          struct attachment *attachment)
+                          struct placement *placement, struct attachment *attachment)
 {
-    const struct placement *placement = &set->placement;
     int real_fd = open_real_file(set->target.process, probe);
     struct probe real = *probe;
 
@@ -226,7 +249,7 @@ static int add_user_probe(struct probe_set *set, const struct probe *probe,
         real.file_fd = real_fd;
         log_verbose("%s is on overlayfs: probing the file in its layer", probe->name);
     }
-    int err = attach_user(set, &real, attachment);
+    int err = attach_user(set, &real, placement, attachment);
     file_close(&real_fd);
     if (err)
         return err;
@@ -260,8 +283,12 @@ static int add_kernel_probe(const struct probe *probe, struct attachment *attach
 int probe_set_add(struct probe_set *set, const struct probe *probe)
 {
     bool user = probe_is_user(probe->kind);
+    struct process *process = set->target.process;
+    struct placement link = {.route = ROUTE_LINK, .pid = process ? process_pid(process) : 0};
+    struct placement *placement = probe->attach_type ? &link : &set->placement;
     struct attachment attachment;
-    int err = user ? add_user_probe(set, probe, &attachment) : add_kernel_probe(probe, &attachment);
+    int err = user ? add_user_probe(set, probe, placement, &attachment)
+                   : add_kernel_probe(probe, &attachment);
 
     if (err) {
         close(probe->program_fd);
@@ -273,7 +300,7 @@ int probe_set_add(struct probe_set *set, const struct probe *probe)
         return error_no_memory();
     }
     *slot = attachment;
-    if (user && probe->semaphore_offset && !set->placement.counts_semaphore)
+    if (user && probe->semaphore_offset && !placement->counts_semaphore)
         err = write_semaphore(set, probe);
     if (err)
         attachments_close(&set->attachments[--set->count], 1);
@@ -305,7 +332,7 @@ void probe_set_close(struct probe_set *set)
 
 bool probe_set_inherited(const struct probe_set *set)
 {
-    return !set->placed || !set->target.process || set->placement.inherit;
+    return (!set->placed && !set->has_links) || !set->target.process || set->placement.inherit;
 }
 
 static void forget_dead_descendants(struct probe_set *set)
@@ -365,13 +392,19 @@ void probe_set_forked(struct probe_set *set, pid_t child)
         release_descendant(&holdings);
 }
 
+/* Only a trial with a thread that exits could tell, and a wrong "yes" costs just a new attach. */
+static bool links_have_stopped(const struct probe_set *set)
+{
+    return set->has_links && host_kernel_code() < kernel_code(6, 12, 0) && is_headless(set);
+}
+
 bool probe_set_orphaned(struct probe_set *set)
 {
-    if (!set->anchors.count)
-        return false;
+    if (set->lost_anchors || links_have_stopped(set))
+        return true;
     /* Inherited probes live on in the threads that were started later. */
-    return set->lost_anchors ||
-           (!set->placement.inherit && anchors_gone(&set->anchors, set->target.process));
+    return set->anchors.count && !set->placement.inherit &&
+           anchors_gone(&set->anchors, set->target.process);
 }
 
 static bool has_definition(const void *context, unsigned number)

@@ -1,6 +1,7 @@
 /*
- * Probes that are attached together and removed together, through the perf PMUs or tracefs.
- * Whatever would outlive SIGKILL (tracefs probes, written semaphores) is undone by a guardian.
+ * Probes that are attached together and removed together: as BPF links, perf PMU events or in
+ * tracefs. Whatever would outlive SIGKILL (tracefs probes, written semaphores) is undone by a
+ * guardian.
  */
 #pragma once
 
@@ -22,6 +23,7 @@ struct probe {
     uint64_t semaphore_offset;  /* in the file; 0 without a semaphore */
     uint64_t semaphore_address; /* in the process */
     int program_fd;             /* the set takes it over, even on failure */
+    uint32_t attach_type;       /* that the program was loaded with: see probe_set_attach_type() */
 };
 
 struct probe_set;
@@ -32,6 +34,8 @@ struct probe_set;
  * stay open as long as the set.
  */
 int probe_set_open(struct process *process, bool descendants, struct probe_set **set);
+/* The expected_attach_type to load the next probe's program with. 0 always works, more slowly. */
+uint32_t probe_set_attach_type(struct probe_set *set, enum probe_kind kind);
 /* The probe is live when this returns. */
 int probe_set_add(struct probe_set *set, const struct probe *probe);
 void probe_set_close(struct probe_set *set);

@@ -93,10 +93,12 @@ static void fill_settings(const struct program_settings *settings, uint64_t *slo
     slots[SLOT_SAMPLE_BYTES] = settings->sample_bytes;
 }
 
-static int load_code(const struct prebuilt *program, const struct code *code, char *log)
+static int load_code(const struct prebuilt *program, const struct code *code, uint32_t attach_type,
+                     char *log)
 {
     struct bpf_prog_load_opts options = {.sz = sizeof(options),
                                          .kern_version = host_kernel_code(),
+                                         .expected_attach_type = attach_type,
                                          .log_level = log != NULL,
                                          .log_buf = log,
                                          .log_size = log ? VERIFIER_LOG_BYTES : 0};
@@ -105,13 +107,14 @@ static int load_code(const struct prebuilt *program, const struct code *code, ch
 }
 
 /* The verifier ends its log with what it objects to. Without a log, the host refused. */
-static int explain_refusal(const struct prebuilt *program, const struct code *code, int refusal)
+static int explain_refusal(const struct prebuilt *program, const struct code *code,
+                           uint32_t attach_type, int refusal)
 {
     char *log = calloc(1, VERIFIER_LOG_BYTES);
 
     if (!log)
         return error_no_memory();
-    int fd = load_code(program, code, log);
+    int fd = load_code(program, code, attach_type, log);
     size_t length = strlen(log);
     if (fd < 0 && (length == 0 || refusal == EPERM)) {
         fd = host_explain(HOST_LOAD_PROGRAM, refusal);
@@ -129,7 +132,7 @@ static int explain_refusal(const struct prebuilt *program, const struct code *co
     return fd;
 }
 
-static int load(enum program_id id, const struct specialization *site)
+static int load(enum program_id id, const struct specialization *site, uint32_t attach_type)
 {
     struct prebuilt program;
     struct code code;
@@ -139,9 +142,9 @@ static int load(enum program_id id, const struct specialization *site)
         err = specialize(program.insns, program.count, site, &code);
     if (err)
         return err;
-    int fd = load_code(&program, &code, NULL);
+    int fd = load_code(&program, &code, attach_type, NULL);
     if (fd < 0)
-        fd = explain_refusal(&program, &code, -fd);
+        fd = explain_refusal(&program, &code, attach_type, -fd);
     free(code.insns);
     return fd;
 }
@@ -160,12 +163,12 @@ int program_load(struct maps *maps, const struct program_settings *settings,
     fill_site(site, &specialization);
     specialization.slots[SLOT_SITE] = site_id;
     specialization.slots[SLOT_LABEL] = label_id;
-    return load(program_for(site, settings->slow), &specialization);
+    return load(program_for(site, settings->slow), &specialization, settings->attach_type);
 }
 
 int program_load_idle(void)
 {
     struct specialization nothing = {0};
 
-    return load(PROGRAM_IDLE, &nothing);
+    return load(PROGRAM_IDLE, &nothing, 0);
 }

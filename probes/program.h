@@ -11,6 +11,7 @@ struct program_settings {
     bool discover;  /* trace the processes that MAP_PROCESSES lacks, and send a hello for each */
     bool inherited; /* the probes pass to children */
     bool greet_threads;
+    uint32_t attach_type;  /* from probe_set_attach_type() */
     bool notes_goroutines; /* the plan has a SITE_GOROUTINE */
 
     bool slow; /* calls are sent if they take threshold_ns, instead of being summed */

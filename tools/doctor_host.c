@@ -154,7 +154,9 @@ static void examine_probes(struct doctor *doctor)
 
     doctor_conclude(doctor, "user probes", probe_check(NULL, &(struct probe){.kind = PROBE_USER}),
                     text_format("%s; semaphores are %s",
-                                feature_available(FEATURE_UPROBE_PMU) ? PMU : TRACEFS,
+                                feature_available(FEATURE_UPROBE_LINKS) ? "as BPF links"
+                                : feature_available(FEATURE_UPROBE_PMU) ? PMU
+                                                                        : TRACEFS,
                                 feature_available(FEATURE_KERNEL_SEMAPHORES)
                                     ? "raised by the kernel"
                                     : "written through /proc/PID/mem"));

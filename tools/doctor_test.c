@@ -129,13 +129,14 @@ static int attach(struct self_test *test)
     struct probe probe = {.kind = PROBE_USER, .file_fd = -1, .program_fd = -1};
     int err = maps_open(&test->maps);
 
+    err = err ?: probe_set_open(test->child, false, &test->probes);
     if (!err) {
+        probe.attach_type = settings.attach_type = probe_set_attach_type(test->probes, probe.kind);
         probe.program_fd = program_load(test->maps, &settings, &site, SITE_ID, 0);
         err = probe.program_fd < 0 ? probe.program_fd : 0;
     }
     err = err ?: events_open(test->maps, &config, &test->events);
     err = err ?: locate_probe(test, &probe);
-    err = err ?: probe_set_open(test->child, false, &test->probes);
     if (err)
         file_close(&probe.program_fd);
     err = err ?: probe_set_add(test->probes, &probe);
