@@ -1,35 +1,67 @@
+# Builds ./oldtrace. Each FOLDER/rules.mk adds targets; `make help` lists them.
 VERSION := 0.1.0
 BUILD ?= build
 
 CFLAGS ?= -O2 -g
-WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wno-format-nonliteral
+# WERROR= lets a compiler with newer warnings finish.
+WERROR ?= -Werror
+WARNINGS := -Wall -Wextra $(WERROR) -Wshadow -Wformat=2 -Wno-format-nonliteral
 PROJECT_FLAGS := -std=gnu11 -I. -D_GNU_SOURCE -DOLDTRACE_VERSION='"$(VERSION)"'
+# The checkout's path stays out of the binary, so that any two builds are the same.
 COMPILE = $(CC) $(PROJECT_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -ffunction-sections \
-	-fdata-sections -MMD -MP
+	-fdata-sections '-ffile-prefix-map=$(CURDIR)=.' -MMD -MP
 LIBS := -lbpf -lelf -lunwind-x86_64 -lunwind -lcapstone -lpcre2-8 -liberty -llzma -lz -lm
 
 SOURCES := $(wildcard compat/*.c symbolize/*.c probes/*.c probes/runtime/*.c core/*.c tools/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 ARCHIVE := $(BUILD)/liboldtrace.a
 
+JOBS ?= $(shell nproc)
+# Builds in parallel, unless the caller has chosen how.
+PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
 oldtrace: $(BUILD)/tools/main.o $(ARCHIVE)
 	$(CC) -static -Wl,--gc-sections $(LDFLAGS) -o $@ $^ $(LIBS)
 
 $(ARCHIVE): $(filter-out $(BUILD)/tools/main.o,$(OBJECTS))
-	$(RM) $@
-	$(AR) rcsD $@ $^
+	@$(RM) $@
+	@$(AR) rcsD $@ $^
 
-$(BUILD)/%.o: %.c
+$(BUILD)/%.o: %.c | $(BUILD)/requirements-met
 	@mkdir -p $(@D)
-	$(COMPILE) -c -o $@ $<
+	@echo "  CC $<"
+	@$(COMPILE) -c -o $@ $<
 
-# Each tests/unit/test_NAME.c is one Check program.
-$(BUILD)/tests/unit/%: tests/unit/%.c $(ARCHIVE)
+$(BUILD)/requirements-met: scripts/check-requirements
+	@scripts/check-requirements $(CC) $(CPPFLAGS) $(LDFLAGS)
 	@mkdir -p $(@D)
-	$(COMPILE) $(LDFLAGS) -o $@ $< $(ARCHIVE) $(LIBS) $$(pkg-config --libs check)
+	@touch $@
+
+demo:
+	@scripts/setup build
+	@$(MAKE) $(PARALLEL) oldtrace $(BUILD)/demo/shop
+	$(SUDO) demo/run ./oldtrace $(BUILD)/demo/shop
+
+$(BUILD)/demo/shop: demo/shop.c
+	@mkdir -p $(@D)
+	$(CC) -O2 $(WARNINGS) -o $@ $<
 
 clean:
-	$(RM) -r $(BUILD) oldtrace
+	$(RM) -r $(BUILD) dist oldtrace
 
-.PHONY: clean
--include $(OBJECTS:.o=.d) $(wildcard */rules.mk)
+help:
+	@echo 'make            build ./oldtrace; installs nothing, and names what is missing'
+	@echo 'make demo       install what the build needs, build, and trace a small program'
+	@echo 'make install    install under $$(DESTDIR)$$(PREFIX); make uninstall removes it'
+	@echo 'make dist       write the release tarballs, the .deb and their checksums to dist/'
+	@echo 'make test       install what the tests need, and run them (docs/testing.md has more)'
+	@echo 'make lint       run the formatters in check mode, and the linters'
+	@echo 'make bench      compare the cost with BCC, bpftrace and an empty probe'
+	@echo 'make bpfobj     rebuild the committed BPF objects with clang'
+
+.PHONY: demo clean help
+.DELETE_ON_ERROR:
+.SUFFIXES:
+-include $(OBJECTS:.o=.d)
+include $(sort $(wildcard */rules.mk))

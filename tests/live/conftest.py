@@ -37,7 +37,8 @@ def lab(request: Any) -> Iterator[Lab]:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    left_out = config.stash.setdefault(LEFT_OUT, {})
+    left_out: dict[str, list[str]] = {}
+    config.stash[LEFT_OUT] = left_out
     reasons = {item: selection.reason_to_leave_out(item, config.option.suite) for item in items}
     for item, reason in reasons.items():
         if reason:

@@ -3,11 +3,11 @@
 import os
 import stat
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 
 class Archive:
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._names = {"/"}
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Optional, Sequence, TextIO
+from typing import IO, Optional, Sequence
 
 from harness import tool
 
@@ -61,7 +61,7 @@ class Guest:
     timeout: int
     kvm: bool
 
-    def run(self, command: str, output: TextIO = sys.stdout) -> int:
+    def run(self, command: str, output: IO[str] = sys.stdout) -> int:
         """Returns the command's exit status, or 125 if the guest or its kernel failed."""
         modules = self.kernel.with_name(self.kernel.name + ".modules")
         with tempfile.NamedTemporaryFile(prefix="oldtrace-console-") as console:
@@ -78,7 +78,7 @@ class Guest:
         print(f"\nThe guest failed: {problem}. Its console:\n{log[-12000:]}", file=output)
         return 125
 
-    def _emulate(self, image: int, console: str, output: TextIO) -> None:
+    def _emulate(self, image: int, console: str, output: IO[str]) -> None:
         command = [
             *(tool("qemu-system-x86_64"), "-nodefaults", "-display", "none", "-no-reboot"),
             *(KVM if self.kvm else EMULATION),

@@ -4,7 +4,7 @@ import shutil
 import stat
 import subprocess
 from pathlib import Path
-from typing import BinaryIO, Sequence
+from typing import IO, Sequence
 
 from harness import ROOT, tool
 
@@ -46,7 +46,7 @@ def _add_checkout(archive: Archive, paths: Sequence[str]) -> None:
 
 
 def write_image(
-    output: BinaryIO, layer_names: Sequence[str], paths: Sequence[str], modules: Path, script: str
+    output: IO[bytes], layer_names: Sequence[str], paths: Sequence[str], modules: Path, script: str
 ) -> None:
     archive = Archive(output)
     _add_skeleton(archive)

@@ -8,7 +8,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
-from typing import Sequence, TextIO
+from typing import IO, Sequence
 
 from harness import ROOT
 from harness.selection import has_conda
@@ -42,7 +42,7 @@ class Job:
             sys.exit((listing.stdout + listing.stderr).decode())
         return listing.returncode == 0
 
-    def run(self, output: TextIO) -> bool:
+    def run(self, output: IO[str]) -> bool:
         started = time.monotonic()
         print(f"=== {self}", file=output)
         variables = f"OLDTRACE_GUEST={self.boot} OLDTRACE_HAS_CONDA={'1' if has_conda() else ''}"

@@ -57,10 +57,9 @@ class Child:
     ) -> None:
         self.command = [str(word) for word in command]
         pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
+        options = {"bufsize": 0, "start_new_session": True, **pipes, **options}
         self.process: subprocess.Popen[bytes] = subprocess.Popen(
-            self.command,
-            env={**os.environ, **(env or {})},
-            **{"bufsize": 0, "start_new_session": True, **pipes, **options},
+            self.command, env={**os.environ, **(env or {})}, **options
         )
         self.pid = self.process.pid
         self._changed = threading.Condition()

@@ -95,7 +95,8 @@ class Lab:
 
     def run(self, *arguments: object, status: Optional[int] = 0, **options: Any) -> Result:
         """Runs an oldtrace that ends by itself."""
-        return self.launch(*arguments, **{"stdin": subprocess.DEVNULL, **options}).wait(status)
+        options.setdefault("stdin", subprocess.DEVNULL)
+        return self.launch(*arguments, **options).wait(status)
 
     def observe(self, target: Target, *arguments: object, **options: Any) -> Result:
         """Traces one round of the target's work. The arguments name the target themselves."""
