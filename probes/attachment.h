@@ -6,9 +6,9 @@
 #include "probes/guardian.h"
 
 enum probe_route {
-    ROUTE_LINK,
     ROUTE_PMU,
     ROUTE_TRACEFS,
+    ROUTE_LINK,
 };
 
 struct placement {
