@@ -27,6 +27,8 @@ static int load(enum bpf_prog_type type, uint32_t attach_type, const struct bpf_
 {
     union bpf_attr attr;
 
+    if (host_kills_for(SYS_bpf))
+        return -1;
     memset(&attr, 0, sizeof(attr));
     attr.prog_type = type;
     attr.insns = (uintptr_t)code;
@@ -117,7 +119,7 @@ static bool try_kernel_semaphores(void)
 
 static bool try_detached_mounts(void)
 {
-    return syscall(SYS_fsopen, NULL, ~0U) < 0 && errno == EINVAL;
+    return !host_kills_for(SYS_fsopen) && syscall(SYS_fsopen, NULL, ~0U) < 0 && errno == EINVAL;
 }
 
 /* Lowering the limit to see would disturb other threads; this helper came in the same release. */

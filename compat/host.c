@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "compat/array.h"
+#include "compat/child.h"
 #include "compat/features.h"
 #include "compat/file.h"
 #include "compat/kernel_version.h"
@@ -215,4 +216,15 @@ bool host_under_seccomp(void)
         proc_parse_field(text, "Seccomp", 10, &mode);
     free(text);
     return mode != 0;
+}
+
+static int call_with_bad_arguments(void *number)
+{
+    syscall(*(long *)number, -1L, -1L, -1L, -1L, -1L);
+    return 0;
+}
+
+bool host_kills_for(long system_call)
+{
+    return host_under_seccomp() && child_run(call_with_bad_arguments, &system_call, 0) == -EINTR;
 }

@@ -22,6 +22,10 @@ bool host_has_capability(int capability);
 const char *host_privilege_lack(void);
 /* True if oldtrace itself runs under a seccomp filter. */
 bool host_under_seccomp(void);
+/* True if that filter answers this system call by killing its caller. */
+bool host_kills_for(long system_call);
+/* Fails, with cause and remedy, if the first step of tracing would get oldtrace killed. */
+int host_check(void);
 /* "integrity" or "confidentiality"; NULL if lockdown is off or securityfs is not there to ask. */
 const char *host_lockdown(void);
 /* The number in /proc/sys/kernel/NAME, or fallback. */

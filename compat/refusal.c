@@ -1,4 +1,5 @@
 /* Why the kernel said no. One errno has many causes, so the state of the host decides. */
+#include <limits.h>
 #include <linux/capability.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -51,14 +52,27 @@ static const char *lacking(const char *capabilities)
     return text_format("not root; run oldtrace with sudo, or grant it %s", capabilities);
 }
 
-/* The kernel would answer these arguments with another error than the one that a filter gives. */
-static const char *seccomp_cause(long number, const char *name, int code)
+static const char *blocked_by_seccomp(const char *name)
 {
-    if (!host_under_seccomp() || syscall(number, -1L, -1L, -1L, -1L, -1L) >= 0 || errno != code)
-        return NULL;
     return text_format("a seccomp filter on oldtrace blocks %s(2); allow that call (in a "
                        "container: --security-opt seccomp=unconfined), or run from the host",
                        name);
+}
+
+/* The kernel would answer these arguments with another error than the one that a filter gives. */
+static const char *seccomp_cause(long number, const char *name, int code)
+{
+    if (!host_under_seccomp())
+        return NULL;
+    bool blocked =
+        host_kills_for(number) || (syscall(number, -1L, -1L, -1L, -1L, -1L) < 0 && errno == code);
+    return blocked ? blocked_by_seccomp(name) : NULL;
+}
+
+/* A filter can answer ENOSYS too, but it does not take away the setting that goes with the call. */
+static bool is_left_out(int code, const char *setting)
+{
+    return code == ENOSYS && (!host_under_seccomp() || host_setting(setting, LONG_MIN) == LONG_MIN);
 }
 
 static const char *namespace_cause(void)
@@ -102,14 +116,14 @@ static const char *bpf_cause(enum host_operation operation, int code)
 {
     const char *cause = is_denial(code) ? host_privilege_lack() : NULL;
 
+    if (is_left_out(code, "unprivileged_bpf_disabled"))
+        return "this kernel has no bpf(2); it takes one built with CONFIG_BPF_SYSCALL";
     if (!cause && (is_denial(code) || code == ENOSYS))
         cause = seccomp_cause(SYS_bpf, "bpf", code);
     if (cause)
         return cause;
     if (code == ESRCH)
         return "the process has exited";
-    if (code == ENOSYS)
-        return "this kernel has no bpf(2); it takes one built with CONFIG_BPF_SYSCALL";
     if (code == EPERM && !feature_in_kernel(FEATURE_UNLOCKED_MAPS) && memlock_cause())
         return memlock_cause();
     /* Lockdown hides the helpers that read kernel memory, so the verifier does the refusing. */
@@ -149,12 +163,12 @@ static const char *perf_cause(int code)
 {
     const char *cause = NULL;
 
+    if (is_left_out(code, "perf_event_paranoid"))
+        return "this kernel has no perf_event_open(2); it takes one built with CONFIG_PERF_EVENTS";
     if (is_denial(code) || code == ENOSYS)
         cause = seccomp_cause(SYS_perf_event_open, "perf_event_open", code);
     if (cause)
         return cause;
-    if (code == ENOSYS)
-        return "this kernel has no perf_event_open(2); it takes one built with CONFIG_PERF_EVENTS";
     if (code == ESRCH)
         return "the process has exited";
     if (!is_denial(code))
@@ -177,8 +191,8 @@ static const char *ring_cause(int code)
 static const char *tracefs_cause(int code)
 {
     if (code == ENODEV || code == ENOENT)
-        return "this kernel has none; it takes one built with CONFIG_FTRACE and "
-               "CONFIG_UPROBE_EVENTS";
+        return "this kernel has none; it takes one built with CONFIG_FTRACE, "
+               "CONFIG_UPROBE_EVENTS and, for kernel functions, CONFIG_KPROBE_EVENTS";
     if (code == EROFS)
         return "it is mounted read-only; remount it, or grant CAP_SYS_ADMIN for a private mount";
     if (!is_denial(code))
@@ -249,4 +263,13 @@ int host_explain(enum host_operation operation, int code)
                      "cannot %s: the kernel answers \"%s\"; `oldtrace doctor` shows what this "
                      "host allows",
                      ACTIONS[operation], strerror(code));
+}
+
+int host_check(void)
+{
+    const char *call = host_kills_for(SYS_bpf)               ? "bpf"
+                       : host_kills_for(SYS_perf_event_open) ? "perf_event_open"
+                                                             : NULL;
+
+    return call ? error_set(EPERM, "cannot trace: %s", blocked_by_seccomp(call)) : 0;
 }

@@ -99,7 +99,8 @@ static int mount_in_child(void)
     if (code == 0)
         return slot;
     close(slot);
-    return -abs(code);
+    /* It is a seccomp filter that kills the child. */
+    return code == -EINTR ? -EPERM : -abs(code);
 }
 
 static int find_or_mount(void)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "compat/features.h"
+#include "compat/host.h"
 #include "compat/text.h"
 #include "core/json.h"
 #include "probes/probe_set.h"
@@ -146,7 +147,7 @@ static int doctor_main(const struct invocation *invocation)
         return err;
     log_set_diversion(keep_warning, &doctor);
     doctor_examine_host(&doctor);
-    if (process)
+    if (process && host_check() == 0)
         doctor_examine_process(&doctor, process);
     err = doctor_self_test(&shown);
     probes_shutdown();

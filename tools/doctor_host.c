@@ -119,7 +119,7 @@ static void examine_bpf(struct doctor *doctor)
     struct events_config config = {.ring_bytes = TRIAL_RING_BYTES};
     struct events *events = NULL;
     struct maps *maps = NULL;
-    int err = maps_open(&maps);
+    int err = host_check() ?: maps_open(&maps);
 
     if (!err)
         err = maps_fd(maps, MAP_CONTROL);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "compat/file.h"
+#include "compat/host.h"
 #include "compat/text.h"
 #include "probes/events.h"
 #include "probes/program.h"
@@ -191,7 +192,7 @@ static void finish(struct self_test *test)
 int doctor_self_test(const char **text)
 {
     struct self_test test = {.channel = -1};
-    int err = start_child(&test);
+    int err = host_check() ?: start_child(&test);
 
     err = err ?: attach(&test);
     err = err ?: drain(&test);
