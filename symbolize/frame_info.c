@@ -10,6 +10,7 @@
 
 enum {
     MAX_CACHED_FRAMES = 1 << 17,
+    ENTRY_CODE_SIZE = 64,
     MAX_INLINED = 64,
     MAX_NAME = 1 << 14,
 };
@@ -32,11 +33,9 @@ static const struct {
     {"runtime.cgocallback_gofunc", FRAME_DEAD_END, false},
     {"runtime.sigpanic", FRAME_RULE, true},
     {"runtime.asyncPreempt", FRAME_RULE, true},
-    /* musl's, and the dynamic loader's while it runs constructors. */
-    {"_start", FRAME_OUTERMOST, false},
+    /* musl's. */
     {"_start_c", FRAME_OUTERMOST, false},
     {"__clone", FRAME_OUTERMOST, false},
-    {"_dl_start_user", FRAME_OUTERMOST, false},
 };
 
 static void describe_special(const char *name, struct frame_info *info)
@@ -56,6 +55,16 @@ static bool is_signal_return(struct elf_file *file, uint64_t address)
     uint8_t code[sizeof(rt_sigreturn)];
 
     return elf_read(file, address, code, sizeof(code)) && !memcmp(code, rt_sigreturn, sizeof(code));
+}
+
+/* The dynamic loader's has no unwind entry, and constructors are called from it. */
+static bool is_entry_code(struct elf_file *file, uint64_t address)
+{
+    Elf64_Ehdr header;
+
+    return elf_peek(file, 0, &header, sizeof(header)) && header.e_entry &&
+           address - header.e_entry < ENTRY_CODE_SIZE &&
+           (header.e_type == ET_EXEC || !elf_dynamic_string(file, DT_NEEDED, 0));
 }
 
 static bool describe_go(struct elf_file *file, uint64_t address, struct frame_info *info)
@@ -108,6 +117,8 @@ static const struct symbol *describe(struct elf_file *file, uint64_t *address,
         info->kind = function && function->address == *address ? FRAME_RULE : FRAME_UNDESCRIBED;
         info->rule = frame_rule_of_size(0, false);
     }
+    if (!is_go && is_entry_code(file, *address))
+        info->kind = FRAME_OUTERMOST;
     if (function)
         describe_special(function->name, info);
     return function;
