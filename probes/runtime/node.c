@@ -21,7 +21,7 @@ static const char SCAVENGE[] = "GC scavenge", MINOR[] = "GC minor mark-sweep",
 static bool node_detect(const struct module *module)
 {
     return usdt_present(module, PROVIDER, "gc__start") ||
-           elf_file_symbol(module->file, "node_module_register");
+           elf_file_export(module->file, "node_module_register");
 }
 
 /* Heap::PerformGarbageCollection(collector, ...), whose later parameters differ by release. */

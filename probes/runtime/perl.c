@@ -8,7 +8,7 @@ static const struct method_probes PROBES = {"perl", "sub__entry", "sub__return",
 static bool perl_detect(const struct module *module)
 {
     return usdt_present(module, PROBES.provider, PROBES.enter) ||
-           elf_file_symbol(module->file, "perl_run");
+           elf_file_export(module->file, "perl_run");
 }
 
 static int perl_plan_calls(struct tracee *tracee, bool timed, struct plan *plan)

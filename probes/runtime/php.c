@@ -12,7 +12,7 @@ static const char SWITCHED_OFF[] =
 static bool php_detect(const struct module *module)
 {
     return usdt_present(module, PROBES.provider, PROBES.enter) ||
-           elf_file_symbol(module->file, "zend_execute");
+           elf_file_export(module->file, "zend_execute");
 }
 
 /*

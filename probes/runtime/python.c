@@ -17,7 +17,7 @@ static const char BUILD_OPTION[] = "--with-dtrace, such as Debian's, Ubuntu's or
 static bool python_detect(const struct module *module)
 {
     return usdt_present(module, PROVIDER, "gc__start") ||
-           elf_file_symbol(module->file, "Py_Initialize");
+           elf_file_export(module->file, "Py_Initialize");
 }
 
 /* The N of 3.N, or 0 before 3.11, which was the first to export its version. */
@@ -86,8 +86,9 @@ static const char *python_explain_silence(struct tracee *tracee, enum activity a
                "gc.disable(); trace for longer, or while the program is busy";
     if (minor_version(tracee) > 11)
         return "Python's function probes have been dead since 3.12; use Python 3.11 or older";
-    return "no Python function ran to its end or began (C functions do not count); trace while "
-           "the program is busy, or see its system calls with -S";
+    return "no Python function was called (C functions do not count); trace while the program is "
+           "busy, add --children for the workers of a forking server, or see its system calls "
+           "with -S";
 }
 
 const struct runtime runtime_python = {

@@ -30,8 +30,8 @@ static const char PROVIDER[] = "ruby";
 static const char BUILD_OPTION[] = "--enable-dtrace, such as Debian's or Fedora's";
 static const char MARK_STAGE[] = "GC mark stage", SWEEP_STAGE[] = "GC sweep stage";
 static const char NO_TRACEPOINT[] =
-    "Ruby reports methods that are written in Ruby only while a TracePoint is enabled, so only C "
-    "methods are seen; run `TracePoint.new(:call, :return) {}.enable` in the program";
+    "Ruby reports methods that are written in Ruby only while a TracePoint is enabled, and until "
+    "then only C methods are seen; run `TracePoint.new(:call, :return) {}.enable` in the program";
 
 /* The first passes its class's name; each of the others makes one built-in class. */
 static const struct {
@@ -44,7 +44,7 @@ static const struct {
 static bool ruby_detect(const struct module *module)
 {
     return usdt_present(module, PROVIDER, "gc__mark__begin") ||
-           elf_file_symbol(module->file, "ruby_init");
+           elf_file_export(module->file, "ruby_init");
 }
 
 static int ruby_plan_gc(struct tracee *tracee, struct plan *plan)
@@ -166,10 +166,13 @@ static int plan_creator(const struct tracee *tracee, int creator, struct plan *p
 
         if (repeats_object_create(&site))
             continue;
+        struct operand line = site.args[2];
         site.action = SITE_ALLOC;
         if (passes_class)
             site.texts[0].pointer = site.args[0];
+        site.texts[1].pointer = site.args[1];
         memset(site.args, 0, sizeof(site.args));
+        site.args[ALLOC_KIND] = line;
         site.args[ALLOC_SIZE] = operand_constant(SLOT_BYTES);
         plan->sites[kept++] = site;
     }
@@ -187,7 +190,11 @@ static int ruby_plan_alloc(struct tracee *tracee, const struct alloc_request *re
         if (usdt_present(&tracee->module, PROVIDER, CREATORS[i].probe))
             err = plan_creator(tracee, i, plan);
     }
-    *method = (struct alloc_method){.how = "at Ruby's creation probes, as 40 bytes an object"};
+    /* The interpreter's own stack says nothing about the program, so next to none is copied. */
+    *method = (struct alloc_method){.sample_bytes = true,
+                                    .needs_hits = true,
+                                    .stack_bytes = sizeof(uint64_t),
+                                    .how = "at Ruby's creation probes, as 40 bytes an object"};
     return err;
 }
 
@@ -198,6 +205,12 @@ static void ruby_decode_alloc(struct tracee *tracee, struct allocation *allocati
     (void)tracee;
     if (class_name)
         allocation->class_name = text_intern(class_name, strlen(class_name));
+
+    const char *file = allocation->hit->texts[1];
+    allocation->stack->depth = 0;
+    allocation->stack->cut = false;
+    stack_push(allocation->stack,
+               text_format("%s:%d", *file ? file : "[ruby]", (int)allocation->kind));
 }
 
 static const char *ruby_explain_silence(struct tracee *tracee, enum activity activity)
@@ -207,7 +220,8 @@ static const char *ruby_explain_silence(struct tracee *tracee, enum activity act
                "longer, or while the program is busy";
     if (activity == ACTIVITY_CALLS && lacks_tracepoint(tracee, RUBY_EVENT_CALL))
         return NO_TRACEPOINT;
-    return NULL;
+    return "no Ruby code ran; trace while the program is busy, and add --children for the workers "
+           "of a forking server";
 }
 
 const struct runtime runtime_ruby = {

@@ -68,9 +68,16 @@ int script_plan_tagged(const struct tracee *tracee, const char *provider, const 
     return count < 0 ? count : 0;
 }
 
+static const struct symbol *find_variable(const struct tracee *tracee, const char *name)
+{
+    const struct symbol *symbol = elf_file_export(tracee->module.file, name);
+
+    return symbol ? symbol : elf_file_symbol(tracee->module.file, name);
+}
+
 bool script_read_constant(const struct tracee *tracee, const char *name, void *value, size_t size)
 {
-    const struct symbol *symbol = elf_file_symbol(tracee->module.file, name);
+    const struct symbol *symbol = find_variable(tracee, name);
     size_t available = 0;
     const uint8_t *bytes =
         symbol ? elf_file_bytes(tracee->module.file, symbol->address, &available) : NULL;
@@ -83,7 +90,7 @@ bool script_read_constant(const struct tracee *tracee, const char *name, void *v
 
 bool script_read_variable(const struct tracee *tracee, const char *name, void *value, size_t size)
 {
-    const struct symbol *symbol = elf_file_symbol(tracee->module.file, name);
+    const struct symbol *symbol = find_variable(tracee, name);
 
     return symbol && tracee->process &&
            process_read(tracee->process, tracee->module.bias + symbol->address, value, size) == 0;

@@ -2,13 +2,14 @@
 #include "probes/runtime/script.h"
 #include "probes/usdt.h"
 
-static const struct method_probes PROBES = {"tcl", "proc__entry", "proc__return", SCRIPT_NO_CLASS,
+/* Tcl 8.6 fires proc__entry twice for each call. proc__args comes once, with the same name. */
+static const struct method_probes PROBES = {"tcl", "proc__args", "proc__return", SCRIPT_NO_CLASS,
                                             0};
 
 static bool tcl_detect(const struct module *module)
 {
     return usdt_present(module, PROBES.provider, PROBES.enter) ||
-           elf_file_symbol(module->file, "Tcl_CreateInterp");
+           elf_file_export(module->file, "Tcl_CreateInterp");
 }
 
 static int tcl_plan_calls(struct tracee *tracee, bool timed, struct plan *plan)
