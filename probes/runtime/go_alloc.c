@@ -10,8 +10,8 @@
 #define TINY_SIZE 16
 
 /*
- * Since Go 1.24, mallocgc only chooses among these. They are probed in its place, because a
- * profile-guided build inlines it and a specialised allocator bypasses it.
+ * Since Go 1.24, mallocgc only chooses among these. They are probed in its place where a
+ * profile-guided build has inlined it, or where specialised allocators bypass it.
  */
 static const char *const general_allocators[] = {
     MALLOCGC "Tiny",  MALLOCGC "SmallNoscan",     MALLOCGC "SmallScanNoHeader",
@@ -73,23 +73,33 @@ static int plan_allocator(const struct go_state *go, struct plan *plan,
     return 0;
 }
 
+static bool has_specialised(const struct symbol *functions, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (go_allocator_is_specialised(functions[i].name))
+            return true;
+    return false;
+}
+
 static int plan_every_allocation(const struct go_state *go, struct plan *plan)
 {
     size_t count;
     const struct symbol *functions = go_binary_functions(go->binary, &count), *mallocgc;
-    const char *inlined;
-    const struct symbol *inliner = go_find_inlined_allocator(go, &inlined);
+    const struct symbol *inliner = go_find_inliner(go, MALLOCGC, NULL);
+    const char *inlined = MALLOCGC;
     int error = 0;
 
+    if (!inliner && !has_specialised(functions, count)) {
+        error = go_find(go, MALLOCGC, &mallocgc);
+        return error ? error : plan_allocator(go, plan, mallocgc);
+    }
+    if (go_binary_version(go->binary) >= 24)
+        inliner = go_find_inlined_allocator(go, &inlined);
     if (inliner)
         return error_set(ENOTSUP,
                          "%s has %s inlined into %s, where its allocations cannot be counted; "
                          "leave out -s for an estimate, or build with -pgo=off",
                          go->module->path, inlined, inliner->name);
-    if (!go_binary_function(go->binary, MALLOCGC "Large")) {
-        error = go_find(go, MALLOCGC, &mallocgc);
-        return error ? error : plan_allocator(go, plan, mallocgc);
-    }
     for (size_t i = 0; i < count && !error; i++) {
         const char *name = functions[i].name;
 

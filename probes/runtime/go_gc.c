@@ -36,30 +36,41 @@ static const char *read_text(struct elf_file *file, uint64_t address, uint64_t l
     return text_intern((const char *)bytes, length);
 }
 
-/* Finds the runtime's own array of reasons, in which mark termination is the second. */
+/* The nth string of an array at this address. */
+static const char *read_string(struct elf_file *file, uint64_t array, size_t n)
+{
+    uint64_t address = array + n * GO_STRING_SIZE;
+
+    return read_text(file, go_read_pointer(file, address), go_read_pointer(file, address + 8));
+}
+
+static bool is_text(const char *text, const char *wanted)
+{
+    return text && strcmp(text, wanted) == 0;
+}
+
+/*
+ * Finds the runtime's own array of reasons, whose second and third are the collector's. One would
+ * not identify it: the reasons for which a goroutine waits include mark termination too.
+ */
 static bool read_reasons(struct go_state *go)
 {
     struct elf_file *file = go->module->file;
     uint64_t address, length;
-    size_t size, count = 1;
+    size_t size;
     const uint8_t *data = elf_file_section(file, ".data", &address, &size);
 
-    for (size_t at = 0; data && at + GO_STRING_SIZE <= size && count < GO_MAX_REASONS;) {
-        memcpy(&length, data + at + 8, sizeof(length));
-
-        bool wanted = count > 1 || length == strlen(MARK_TERMINATION);
-        const char *text =
-            wanted ? read_text(file, go_read_pointer(file, address + at), length) : NULL;
-        if (text && (count > 1 || strcmp(text, MARK_TERMINATION) == 0)) {
-            go->reasons[count++] = text;
-            at += GO_STRING_SIZE;
-        } else if (count > 1) {
-            break;
-        } else {
-            at += 8;
-        }
+    for (size_t at = 0; data && at + 2 * GO_STRING_SIZE <= size; at += 8) {
+        memcpy(&length, data + at + GO_STRING_SIZE + 8, sizeof(length));
+        if (length != strlen(MARK_TERMINATION) ||
+            !is_text(read_string(file, address + at, 1), MARK_TERMINATION) ||
+            !is_text(read_string(file, address + at, 2), SWEEP_TERMINATION))
+            continue;
+        for (size_t i = 0; i < GO_MAX_REASONS; i++)
+            go->reasons[i] = read_string(file, address + at, i);
+        return true;
     }
-    return count > 1;
+    return false;
 }
 
 /* Tags the sites that were just added, and drops the operands that nothing reads. */
@@ -157,27 +168,30 @@ int go_plan_gc(struct tracee *tracee, struct plan *plan)
     return error ? error : plan_start(go, plan);
 }
 
+/* With --all-pauses, a collector's pause has two rows: only the first tells the time to stop. */
 static void report(const struct go_stop *stop, uint64_t end_ns, const struct pause_sink *sink)
 {
+    const char *phase = is_text(stop->reason, SWEEP_TERMINATION)  ? "GC pause: sweep termination"
+                        : is_text(stop->reason, MARK_TERMINATION) ? "GC pause: mark termination"
+                                                                  : NULL;
     struct pause pause = {
-        .kind = PAUSE_GC,
+        .kind = phase ? PAUSE_GC : PAUSE_OTHER,
         .start_ns = stop->start_ns,
         .duration_ns = end_ns - stop->start_ns,
+        .description = stop->reason,
         .shown = true,
-        .counted = true,
+        .counted = !phase,
+        .all_pauses_only = true,
         .reason = stop->reason,
         .to_stop_ns = stop->stopped_ns - stop->start_ns,
     };
 
-    if (strcmp(stop->reason, SWEEP_TERMINATION) == 0) {
-        pause.description = "GC pause: sweep termination";
-    } else if (strcmp(stop->reason, MARK_TERMINATION) == 0) {
-        pause.description = "GC pause: mark termination";
-    } else {
-        pause.kind = PAUSE_OTHER;
-        pause.description = stop->reason;
-        pause.all_pauses_only = true;
-    }
+    sink->pause(sink->context, &pause);
+    if (!phase)
+        return;
+    pause.description = phase;
+    pause.counted = true;
+    pause.all_pauses_only = false;
     sink->pause(sink->context, &pause);
 }
 

@@ -8,7 +8,7 @@ from harness import fixture
 
 SHORT = ["debian-stripped", "debian-pie", "debian-cgo", "1.16-stripped", "1.26-cgopie"]
 LONG = [
-    *("debian-plain", "debian-cgopie", "1.8-cgo", "1.12-cgopie"),
+    *("debian-plain", "debian-debug", "1.26-debug", "debian-cgopie", "1.8-cgo", "1.12-cgopie"),
     *("1.16-pie", "1.16-cgo", "1.16-cgopie", "1.26-pie", "1.26-cgo"),
     *(f"1.{minor}-stripped" for minor in range(8, 27) if minor not in (9, 14, 16, 19)),
 ]

@@ -102,6 +102,23 @@ def test_the_estimate_adds_up_over_intervals(lab, build):
     assert totals(records, "main.(*site).run")[BYTES] == pytest.approx(total, rel=0.1)
 
 
+@pytest.mark.long
+@builds(["1.26-pgo"], [])
+def test_a_build_with_inlined_allocators_is_counted_exactly(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "exact 20", *ALLOC, "-s", 1)
+    assert_exact(result.json("alloc"), truth)
+
+
+@pytest.mark.long
+@pytest.mark.host_only
+@builds(["1.26-pgo"], [])
+def test_a_build_with_inlined_allocators_is_estimated_by_size_class(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "mixed 1000", *ALLOC)
+    assert "count as their size class" in result.stderr
+    del truth["siteTiny"]
+    assert_near(result.json("alloc"), truth, OBJECTS)
+
+
 @pytest.mark.guest_only
 @builds(["debian-pie"], [SPECIALISED])
 def test_a_program_is_traced_in_every_process(lab, build):

@@ -41,7 +41,7 @@ def test_collections_agree_with_the_pause_metrics(lab, build):
     result, truth = observe(lab, lab.start(program(build)), "collect 25", *ALL_PAUSES)
     assert result.summary()["pauses"]["count"] == 50
     assert result.summary()["other_pauses"]["count"] == 0
-    assert_in_metrics(result.json("gc"), truth)
+    assert_in_metrics([pause for pause in result.json("gc") if pause["counted"]], truth)
 
 
 @builds(["debian-stripped", "1.16-stripped", "1.26-cgopie"], SHORT + LONG)
@@ -76,9 +76,12 @@ def test_other_stops_are_counted_but_listed_only_on_request(lab, build):
     counting = lab.trace("gc", "--format", "json", target.pid)
     work(target, "stall 3")
     work(target, "collect 1")
-    rows = [row.description for row in listing.stop().gc_rows()]
-    assert len(rows) == 5 and rows[3:] == [SWEEP, MARK]
-    assert all(re.fullmatch(r"stop the world: stack trace \(\d+ us to stop\)", x) for x in rows[:3])
+    rows = [re.sub(r"\(\d+ us", "(N us", row.description) for row in listing.stop().gc_rows()]
+    stop = "stop the world: {} (N us to stop)".format
+    assert rows == [
+        *[stop("stack trace")] * 3,
+        *(stop("GC sweep termination"), SWEEP, stop("GC mark termination"), MARK),
+    ]
     result = counting.stop()
     assert [pause["description"] for pause in result.json("gc")] == [SWEEP, MARK]
     assert result.summary()["other_pauses"]["count"] == 3
