@@ -5,9 +5,10 @@
 #include "compat/error.h"
 #include "symbolize/hotspot_vm.h"
 
-/* VMStructs describes fields, but not frames or encodings: those are known for these releases. */
+/* VMStructs describes fields, but not frames or encodings: those are known from here to
+ * NEWEST_UNSPLIT_VERSION, and for HOTSPOT_SPLIT_VERSION. */
 #define OLDEST_VERSION 11
-#define NEWEST_VERSION 21
+#define NEWEST_UNSPLIT_VERSION 21
 
 #define MAX_CACHE_ENTRIES 131072
 
@@ -87,10 +88,10 @@ static void warn_of_unknown_layout(struct hotspot *jvm)
         return;
     jvm->warned = true;
     log_warning("the frames of this JVM (Java %u%s%s) are not known, only those of OpenJDK %d to "
-                "%d; falling back on frame pointers and the perf map: start it with "
+                "%d and %d; falling back on frame pointers and the perf map: start it with "
                 "-XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap`",
                 jvm->version, jvm->missing ? ", with no " : "", jvm->missing ? jvm->missing : "",
-                OLDEST_VERSION, NEWEST_VERSION);
+                OLDEST_VERSION, NEWEST_UNSPLIT_VERSION, HOTSPOT_SPLIT_VERSION);
 }
 
 /* The interpreter is generated after the code cache is made, and before any Java code runs. */
@@ -113,9 +114,10 @@ static bool find_interpreter(struct hotspot *jvm)
 bool hotspot_frames_readable(struct hotspot *jvm)
 {
     bool started = hotspot_started(jvm);
+    bool known = jvm->version == HOTSPOT_SPLIT_VERSION ||
+                 (jvm->version >= OLDEST_VERSION && jvm->version <= NEWEST_UNSPLIT_VERSION);
 
-    if (jvm->missing ||
-        (started && (jvm->version < OLDEST_VERSION || jvm->version > NEWEST_VERSION))) {
+    if (jvm->missing || (started && !known)) {
         warn_of_unknown_layout(jvm);
         return false;
     }

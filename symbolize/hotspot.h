@@ -27,16 +27,21 @@ int hotspot_unwind(struct hotspot *jvm, const struct stack_copy *copy, struct re
 bool hotspot_started(struct hotspot *jvm);
 /* False before it has started, and, with one warning, if its layout is unknown. */
 bool hotspot_frames_readable(struct hotspot *jvm);
+/* The value of a -XX flag of this size. False if there is none, or the JVM has not started. */
+bool hotspot_flag(struct hotspot *jvm, const char *name, size_t size, uint64_t *value);
+/* The interned names of the memory pools, in the JVM's own order. Returns 0 if they are unknown. */
+size_t hotspot_pool_names(struct hotspot *jvm, const char **names, size_t capacity);
+
+/*
+ * Names are read when they are first needed, which fails once the JVM has exited. This reads those
+ * of the loaded classes and their methods ahead, for a moment, the program's own first.
+ */
+void hotspot_preload_names(struct hotspot *jvm);
 /* True for a name that hotspot_unwind() has pushed. */
 bool hotspot_is_java_frame(const struct hotspot *jvm, const char *frame);
 
-struct hotspot_class {
-    const char *name; /* interned, as the JVM spells it: "java/lang/String", "[B" */
-    int32_t layout;   /* Klass::_layout_helper */
-};
-
-/* False if the class is not there, or was first met after the JVM had exited. */
-bool hotspot_class_at(struct hotspot *jvm, uint64_t klass, struct hotspot_class *class);
+/* Interned, as the JVM spells it: "java/lang/String", "[B". NULL if it cannot be read. */
+const char *hotspot_class_name(struct hotspot *jvm, uint64_t klass);
 
 struct hotspot_object {
     const char *class_name;

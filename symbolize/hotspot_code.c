@@ -49,6 +49,13 @@ static uint64_t find_blob(struct hotspot *jvm, uint64_t pc)
     return 0;
 }
 
+uint64_t hotspot_blob_address(struct hotspot *jvm, uint64_t blob, uint64_t field)
+{
+    if (jvm->version < HOTSPOT_SPLIT_VERSION)
+        return hotspot_read(jvm, blob, field, 8);
+    return blob + (int32_t)hotspot_read(jvm, blob, field, 4);
+}
+
 static uint64_t compile_id_of(struct hotspot *jvm, uint64_t nmethod)
 {
     return hotspot_read(jvm, nmethod, jvm->layout.nmethod_compile_id, 4);
@@ -60,8 +67,8 @@ static void read_nmethod(struct hotspot *jvm, uint64_t pc, struct hotspot_code *
     uint64_t nmethod = code->nmethod;
 
     code->original_pc_offset = (int32_t)hotspot_read(jvm, nmethod, layout->nmethod_original_pc, 4);
-    code->deoptimized = pc == hotspot_read(jvm, nmethod, layout->nmethod_deopt, 8) ||
-                        pc == hotspot_read(jvm, nmethod, layout->nmethod_deopt_handle, 8);
+    code->deoptimized = pc == hotspot_blob_address(jvm, nmethod, layout->nmethod_deopt) ||
+                        pc == hotspot_blob_address(jvm, nmethod, layout->nmethod_deopt_handle);
     if (code->deoptimized || !hotspot_expand_scopes(jvm, pc, code)) {
         uint64_t method = hotspot_read(jvm, nmethod, layout->nmethod_method, 8);
 
@@ -75,10 +82,10 @@ static bool read_code(struct hotspot *jvm, uint64_t pc, struct hotspot_code *cod
     const struct hotspot_layout *layout = &jvm->layout;
     uint64_t blob = find_blob(jvm, pc);
     uint64_t words = hotspot_read(jvm, blob, layout->blob_frame_size, 4);
-    bool is_nmethod = hotspot_read(jvm, blob, layout->blob_header_size, 4) == layout->nmethod_size;
+    bool is_nmethod = hotspot_read(jvm, blob, layout->blob_header_size, 2) == layout->nmethod_size;
 
-    if (pc < hotspot_read(jvm, blob, layout->blob_code_begin, 8) ||
-        pc >= hotspot_read(jvm, blob, layout->blob_code_end, 8))
+    if (pc < hotspot_blob_address(jvm, blob, layout->blob_code_begin) ||
+        pc >= hotspot_blob_address(jvm, blob, layout->blob_code_end))
         return false;
     code->frame_size = words <= MAX_FRAME_WORDS ? words * 8 : 0;
     if (!is_nmethod)

@@ -6,6 +6,7 @@
 /* An unloaded class's memory is used again, so names are read anew after this long. */
 #define NAME_LIFE_NS (250 * NS_PER_MS)
 #define MAX_NAME 1024
+#define PRELOAD_NS (100 * NS_PER_MS)
 
 struct cached_name {
     uint64_t read_ns;
@@ -101,15 +102,13 @@ bool hotspot_is_java_frame(const struct hotspot *jvm, const char *frame)
     return table_get(&jvm->frame_names, &frame, sizeof(frame));
 }
 
-bool hotspot_class_at(struct hotspot *jvm, uint64_t klass, struct hotspot_class *class)
+const char *hotspot_class_name(struct hotspot *jvm, uint64_t klass)
 {
-    struct cached_name found = {0};
+    const char *name =
+        hotspot_load_layout(jvm) ? look_up(jvm, &jvm->classes, klass, read_class).name : NULL;
 
-    if (hotspot_load_layout(jvm))
-        found = look_up(jvm, &jvm->classes, klass, read_class);
-    jvm->unnamed += !found.name;
-    *class = (struct hotspot_class){found.name, found.layout};
-    return found.name;
+    jvm->unnamed += !name;
+    return name;
 }
 
 /* It is settled before the first object is made, so call this only once there is one. */
@@ -142,7 +141,6 @@ bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[2], struct hots
 {
     uint64_t klass = words[0];
     uint32_t length = words[1];
-    struct hotspot_class class;
 
     if (!load_heap_format(jvm)) {
         jvm->unnamed++;
@@ -152,8 +150,49 @@ bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[2], struct hots
         klass = jvm->narrow_klass_base + ((words[0] & UINT32_MAX) << jvm->narrow_klass_shift);
         length = words[0] >> 32;
     }
-    if (!hotspot_class_at(jvm, klass, &class))
-        return false;
+    struct cached_name class = look_up(jvm, &jvm->classes, klass, read_class);
+
+    jvm->unnamed += !class.name;
     *object = (struct hotspot_object){class.name, object_size(jvm, class.layout, length)};
-    return true;
+    return class.name;
+}
+
+static void preload_class(struct hotspot *jvm, uint64_t klass, uint64_t deadline_ns)
+{
+    const struct hotspot_layout *layout = &jvm->layout;
+
+    /* An array class has no methods. */
+    if (look_up(jvm, &jvm->classes, klass, read_class).layout <= 0 ||
+        layout->methods_data == HOTSPOT_MISSING)
+        return;
+    uint64_t methods = hotspot_read(jvm, klass, layout->klass_methods, 8);
+    uint64_t count = hotspot_read(jvm, methods, 0, 2);
+    for (uint64_t i = 0; i < count && clock_now_ns() < deadline_ns; i++) {
+        uint64_t method = hotspot_read(jvm, methods, layout->methods_data + i * 8, 8);
+
+        look_up(jvm, &jvm->methods, method, read_method);
+    }
+}
+
+/* The newest loader comes first, and so does its newest class. The deadline also ends a cycle. */
+void hotspot_preload_names(struct hotspot *jvm)
+{
+    const struct hotspot_layout *layout = &jvm->layout;
+
+    if (!hotspot_frames_readable(jvm))
+        return;
+    uint64_t deadline_ns = clock_now_ns() + PRELOAD_NS;
+    uint64_t loader = hotspot_read_static(jvm, layout->loaders, 8);
+    /* With a second loader, Java code has run. */
+    if (hotspot_read(jvm, loader, layout->loader_next, 8) && load_heap_format(jvm))
+        hotspot_contains(jvm, hotspot_read_static(jvm, layout->code_low, 8));
+    while (loader && clock_now_ns() < deadline_ns) {
+        uint64_t klass = hotspot_read(jvm, loader, layout->loader_classes, 8);
+
+        while (klass && clock_now_ns() < deadline_ns) {
+            preload_class(jvm, klass, deadline_ns);
+            klass = hotspot_read(jvm, klass, layout->klass_next, 8);
+        }
+        loader = hotspot_read(jvm, loader, layout->loader_next, 8);
+    }
 }

@@ -32,7 +32,33 @@ size_t hotspot_decode_number(const uint8_t *bytes, size_t size, uint32_t version
     return 0;
 }
 
-static bool read_pc_table(struct hotspot *jvm, uint64_t nmethod, struct pc_table *table)
+/* Where an nmethod keeps its records. */
+struct records {
+    uint64_t pc_base, stream, methods;
+};
+
+static struct records records_of(struct hotspot *jvm, uint64_t nmethod)
+{
+    const struct hotspot_layout *layout = &jvm->layout;
+
+    if (jvm->version < HOTSPOT_SPLIT_VERSION)
+        return (struct records){
+            .pc_base = nmethod,
+            .stream = hotspot_read(jvm, nmethod, layout->nmethod_scopes, 8),
+            .methods = nmethod + hotspot_read(jvm, nmethod, layout->nmethod_metadata, 4),
+        };
+
+    uint64_t immutable = hotspot_read(jvm, nmethod, layout->nmethod_immutable, 8);
+    return (struct records){
+        .pc_base = immutable,
+        .stream = immutable + hotspot_read(jvm, nmethod, layout->nmethod_scopes, 4),
+        .methods = hotspot_read(jvm, nmethod, layout->nmethod_metadata, 8) +
+                   hotspot_read(jvm, nmethod, layout->blob_relocation_size, 4),
+    };
+}
+
+static bool read_pc_table(struct hotspot *jvm, uint64_t nmethod, uint64_t base,
+                          struct pc_table *table)
 {
     const struct hotspot_layout *layout = &jvm->layout;
     uint64_t begin = hotspot_read(jvm, nmethod, layout->nmethod_pcs, 4);
@@ -41,10 +67,10 @@ static bool read_pc_table(struct hotspot *jvm, uint64_t nmethod, struct pc_table
     if (!size || size > MAX_TABLE_BYTES || layout->pc_size < 4 ||
         layout->pc_offset > layout->pc_size - 4 || layout->pc_scope > layout->pc_size - 4)
         return false;
-    table->code_begin = hotspot_read(jvm, nmethod, layout->blob_code_begin, 8);
+    table->code_begin = hotspot_blob_address(jvm, nmethod, layout->blob_code_begin);
     table->count = size / layout->pc_size;
     table->bytes = malloc(size);
-    return table->bytes && !process_read(jvm->process, nmethod + begin, table->bytes, size);
+    return table->bytes && !process_read(jvm->process, base + begin, table->bytes, size);
 }
 
 static uint32_t table_field(const struct hotspot *jvm, const struct pc_table *table, size_t index,
@@ -101,20 +127,18 @@ static bool read_scope(struct hotspot *jvm, uint64_t address, uint32_t *caller, 
            *index;
 }
 
-static bool follow_scopes(struct hotspot *jvm, uint32_t scope, struct hotspot_code *code)
+static bool follow_scopes(struct hotspot *jvm, const struct records *records, uint32_t scope,
+                          struct hotspot_code *code)
 {
     const struct hotspot_layout *layout = &jvm->layout;
-    uint64_t stream = hotspot_read(jvm, code->nmethod, layout->nmethod_scopes, 8);
-    uint64_t methods =
-        code->nmethod + hotspot_read(jvm, code->nmethod, layout->nmethod_metadata, 4);
     uint64_t method = 0;
 
     for (code->depth = 0; scope && code->depth < HOTSPOT_MAX_INLINED; code->depth++) {
         uint32_t index;
 
-        if (!read_scope(jvm, stream + scope, &scope, &index))
+        if (!read_scope(jvm, records->stream + scope, &scope, &index))
             return false;
-        method = hotspot_read(jvm, methods, (index - 1) * 8ULL, 8);
+        method = hotspot_read(jvm, records->methods, (index - 1) * 8ULL, 8);
         code->names[code->depth] = hotspot_method_name(jvm, method);
     }
     /* A chain that was read correctly ends in the method that was compiled. */
@@ -124,14 +148,15 @@ static bool follow_scopes(struct hotspot *jvm, uint32_t scope, struct hotspot_co
 
 bool hotspot_expand_scopes(struct hotspot *jvm, uint64_t pc, struct hotspot_code *code)
 {
+    struct records records = records_of(jvm, code->nmethod);
     struct pc_table table = {0};
     uint32_t scope = 0;
 
-    if (read_pc_table(jvm, code->nmethod, &table)) {
+    if (read_pc_table(jvm, code->nmethod, records.pc_base, &table)) {
         scope = find_scope(jvm, &table, pc, is_same_place);
         if (!scope)
             scope = find_scope(jvm, &table, pc, jumps_to);
     }
     free(table.bytes);
-    return follow_scopes(jvm, scope, code);
+    return follow_scopes(jvm, &records, scope, code);
 }

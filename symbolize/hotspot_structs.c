@@ -17,7 +17,7 @@ struct source {
 
 #define SLOT(name) offsetof(struct hotspot_layout, name)
 
-/* A slot that has moved between releases is listed once for each place. */
+/* A slot that has moved between releases is listed once for each place. The first listed wins. */
 static const struct source SOURCES[] = {
     {SLOT(major_version), "Abstract_VM_Version", "_vm_major_version", false},
     {SLOT(klass_name), "Klass", "_name", false},
@@ -64,6 +64,27 @@ static const struct source SOURCES[] = {
     {SLOT(nmethod_metadata), "nmethod", "_metadata_offset", false},
     {SLOT(nmethod_pcs), "nmethod", "_scopes_pcs_offset", false},
     {SLOT(nmethod_pcs_end), "nmethod", "_dependencies_offset", false},
+    {SLOT(blob_code_begin), "CodeBlob", "_code_offset", false},
+    {SLOT(blob_code_end), "CodeBlob", "_data_offset", false},
+    {SLOT(blob_relocation_size), "CodeBlob", "_relocation_size", true},
+    {SLOT(nmethod_immutable), "nmethod", "_immutable_data", true},
+    {SLOT(nmethod_method), "nmethod", "_method", false},
+    {SLOT(nmethod_deopt), "nmethod", "_deopt_handler_offset", false},
+    {SLOT(nmethod_deopt_handle), "nmethod", "_deopt_mh_handler_offset", false},
+    {SLOT(nmethod_scopes), "nmethod", "_scopes_data_offset", false},
+    {SLOT(nmethod_metadata), "CodeBlob", "_mutable_data", false},
+    {SLOT(nmethod_pcs_end), "nmethod", "_scopes_data_offset", false},
+    {SLOT(flags), "JVMFlag", "flags", true},
+    {SLOT(flag_count), "JVMFlag", "numFlags", true},
+    {SLOT(flag_size), "JVMFlag", NULL, true},
+    {SLOT(flag_name), "JVMFlag", "_name", true},
+    {SLOT(flag_address), "JVMFlag", "_addr", true},
+    {SLOT(loaders), "ClassLoaderDataGraph", "_head", true},
+    {SLOT(loader_next), "ClassLoaderData", "_next", true},
+    {SLOT(loader_classes), "ClassLoaderData", "_klasses", true},
+    {SLOT(klass_next), "Klass", "_next_link", true},
+    {SLOT(klass_methods), "InstanceKlass", "_methods", true},
+    {SLOT(methods_data), "Array<Method*>", "_data", true},
     {SLOT(pc_size), "PcDesc", NULL, false},
     {SLOT(pc_offset), "PcDesc", "_pc_offset", false},
     {SLOT(pc_scope), "PcDesc", "_scope_decode_offset", false},
@@ -160,12 +181,12 @@ static uint64_t *slot_of(struct hotspot_layout *layout, const struct source *sou
     return (uint64_t *)((char *)layout + source->slot);
 }
 
-static bool fill_from(struct cursor cursor, struct hotspot_layout *layout)
+static bool find_sources(struct cursor cursor, uint64_t values[ARRAY_SIZE(SOURCES)])
 {
     while (cursor_next(&cursor)) {
         for (size_t i = 0; i < ARRAY_SIZE(SOURCES); i++) {
             if (cursor_is_at(&cursor, SOURCES[i].type, SOURCES[i].field))
-                *slot_of(layout, &SOURCES[i]) = cursor.value;
+                values[i] = cursor.value;
         }
     }
     return !cursor.failed;
@@ -174,12 +195,18 @@ static bool fill_from(struct cursor cursor, struct hotspot_layout *layout)
 bool hotspot_load_layout(struct hotspot *jvm)
 {
     struct hotspot_layout *layout = &jvm->layout;
+    uint64_t values[ARRAY_SIZE(SOURCES)];
 
     if (jvm->has_layout)
         return true;
     memset(layout, 0xff, sizeof(*layout));
-    if (!fill_from(types_of(jvm), layout) || !fill_from(fields_of(jvm), layout))
+    memset(values, 0xff, sizeof(values));
+    if (!find_sources(types_of(jvm), values) || !find_sources(fields_of(jvm), values))
         return false;
+    for (size_t i = 0; i < ARRAY_SIZE(SOURCES); i++) {
+        if (*slot_of(layout, &SOURCES[i]) == HOTSPOT_MISSING)
+            *slot_of(layout, &SOURCES[i]) = values[i];
+    }
     for (size_t i = 0; i < ARRAY_SIZE(SOURCES) && !jvm->missing; i++) {
         const struct source *source = &SOURCES[i];
 

@@ -9,6 +9,7 @@
 
 #define HOTSPOT_MISSING UINT64_MAX
 #define HOTSPOT_MAX_INLINED 64
+#define HOTSPOT_SPLIT_VERSION 25
 
 /* Offsets of fields, addresses of static ones and sizes of types; each may be HOTSPOT_MISSING. */
 struct hotspot_layout {
@@ -25,6 +26,10 @@ struct hotspot_layout {
     uint64_t nmethod_deopt, nmethod_deopt_handle, nmethod_scopes, nmethod_metadata;
     uint64_t nmethod_pcs, nmethod_pcs_end;
     uint64_t pc_size, pc_offset, pc_scope;
+    /* From HOTSPOT_SPLIT_VERSION on, a method's records lie outside the code cache. */
+    uint64_t blob_relocation_size, nmethod_immutable;
+    uint64_t flags, flag_count, flag_size, flag_name, flag_address;
+    uint64_t loaders, loader_next, loader_classes, klass_next, klass_methods, methods_data;
 };
 
 /* What a return address in the code cache stands for. */
@@ -87,6 +92,8 @@ const char *hotspot_unknown_method(struct hotspot *jvm);
 
 /* hotspot_code.c */
 
+/* An address inside a blob, from a field that holds either it or its offset. */
+uint64_t hotspot_blob_address(struct hotspot *jvm, uint64_t blob, uint64_t field);
 /* NULL if no code is there. Valid until the next call. */
 const struct hotspot_code *hotspot_code_at(struct hotspot *jvm, uint64_t pc);
 

@@ -1,0 +1,281 @@
+/* Allocations: every one where object__alloc fires, or an estimate where a TLAB runs out. */
+#include "compat/array.h"
+#include "compat/text.h"
+#include "probes/function.h"
+#include "probes/runtime/java.h"
+#include "probes/runtime/java_tlab.h"
+#include "probes/runtime/script.h"
+#include "probes/usdt.h"
+#include "symbolize/hotspot.h"
+
+/* A server's stacks are deep, and refills are rare enough to pay for them. */
+#define TLAB_STACK_BYTES 32768
+#define MAX_THREADS 32768
+#define HEAP_WORD 8
+
+/* What decoding needs from a hit, after enum alloc_arg. */
+enum {
+    ARG_RETIRED = ALLOC_EXTRA + 1,
+    ARG_TLAB_START,
+    ARG_TLAB_TOP,
+    ARG_TLAB_END,
+    ARG_HEADER = ALLOC_EXTRA + 1, /* two words */
+};
+
+/* The flight recorder's hooks, which are called even when it is off. The class comes first. */
+static const struct hook {
+    const char *function, *java8_function;
+    enum java_tag tag;
+    int size_argument, thread_argument;
+} HOOKS[] = {
+    {"_ZN11AllocTracer27send_allocation_in_new_tlabEP5Klass",
+     "_ZN11AllocTracer33send_allocation_in_new_tlab_eventE11KlassHandleP8HeapWord", JAVA_NEW_TLAB,
+     3, 4},
+    {"_ZN11AllocTracer28send_allocation_outside_tlabEP5Klass",
+     "_ZN11AllocTracer34send_allocation_outside_tlab_eventE11KlassHandleP8HeapWord",
+     JAVA_OUTSIDE_TLAB, 2, 3},
+};
+
+static const char NO_ALLOC_PROBES[] =
+    "the JVM reports every allocation only if it was started with -XX:+DTraceAllocProbes; leave "
+    "out -s for an estimate that needs no flag, or restart it with that one";
+
+/* Each is -1 if this JVM does not tell. */
+struct offsets {
+    int32_t class_name, name_length, name_text;
+    int32_t retired, tlab, start, top, end;
+};
+
+static int find_offsets(const struct tracee *tracee, struct offsets *offsets)
+{
+    struct hotspot *jvm;
+    int err = hotspot_open(tracee->process, &tracee->module, &jvm);
+
+    if (err)
+        return err;
+    *offsets = (struct offsets){
+        .class_name = hotspot_field_offset(jvm, "Klass", "_name"),
+        .name_length = hotspot_field_offset(jvm, "Symbol", "_length"),
+        .name_text = hotspot_field_offset(jvm, "Symbol", "_body"),
+        .retired = hotspot_field_offset(jvm, "Thread", "_allocated_bytes"),
+        .tlab = hotspot_field_offset(jvm, "Thread", "_tlab"),
+        .start = hotspot_field_offset(jvm, "ThreadLocalAllocBuffer", "_start"),
+        .top = hotspot_field_offset(jvm, "ThreadLocalAllocBuffer", "_top"),
+        .end = hotspot_field_offset(jvm, "ThreadLocalAllocBuffer", "_end"),
+    };
+    hotspot_close(jvm);
+    return 0;
+}
+
+static void plan_thread_counts(struct site *site, struct operand thread, const struct offsets *at)
+{
+    if (at->retired <= 0 || at->tlab <= 0 || at->start < 0 || at->top <= 0 || at->end <= 0) {
+        script_warn_once("this JVM does not describe its threads, so each sample stands for a "
+                         "whole buffer, and large arrays are underestimated");
+        return;
+    }
+    site->args[ARG_RETIRED] = operand_load(thread, at->retired, 8);
+    site->args[ARG_TLAB_START] = operand_load(thread, at->tlab + at->start, 8);
+    site->args[ARG_TLAB_TOP] = operand_load(thread, at->tlab + at->top, 8);
+    site->args[ARG_TLAB_END] = operand_load(thread, at->tlab + at->end, 8);
+}
+
+static int plan_hook(const struct module *libjvm, const struct hook *hook,
+                     const struct offsets *offsets, struct plan *plan)
+{
+    bool is_java8 = java_find_function(libjvm, hook->java8_function);
+    struct site *site;
+    int err = java_plan_entry(plan, libjvm, is_java8 ? hook->java8_function : hook->function,
+                              (2U << hook->thread_argument) - 1, hook->tag, &site);
+
+    if (err)
+        return err;
+    struct site entry = *site;
+    memset(site->args, 0, sizeof(site->args));
+    site->action = SITE_ALLOC;
+    site->args[ALLOC_SIZE] = entry.args[hook->size_argument];
+    if (hook->tag == JAVA_NEW_TLAB)
+        site->args[ALLOC_EXTRA] = entry.args[2];
+    site->args[ALLOC_KIND] = entry.args[0];
+    plan_thread_counts(site, entry.args[hook->thread_argument], offsets);
+    return 0;
+}
+
+static int plan_estimate(struct tracee *tracee, struct alloc_method *method, struct plan *plan)
+{
+    struct hotspot *jvm = java_hotspot(tracee);
+    struct offsets offsets;
+    uint64_t uses_tlabs;
+    int err = find_offsets(tracee, &offsets);
+
+    for (size_t i = 0; !err && i < ARRAY_SIZE(HOOKS); i++)
+        err = plan_hook(&tracee->module, &HOOKS[i], &offsets, plan);
+    if (!err && jvm && hotspot_flag(jvm, "UseTLAB", 1, &uses_tlabs) && !uses_tlabs)
+        script_warn_once("this JVM runs with -XX:-UseTLAB, so the probe is hit for every "
+                         "allocation, or, with the serial and parallel collectors, may miss most");
+    *method = (struct alloc_method){.estimated = true,
+                                    .needs_hits = true,
+                                    .stack_bytes = TLAB_STACK_BYTES,
+                                    .how = "at TLAB refills and allocations outside TLABs"};
+    return err;
+}
+
+/*
+ * Up to Java 17, generated code passes no size to the function that holds the probe, which then
+ * reports whatever was in the register. The object is known only at that function's entry.
+ */
+static int plan_by_header(const struct module *libjvm, const struct symbol *function,
+                          struct plan *plan)
+{
+    int object_argument = strstr(function->name, "Thread") ? 1 : 0;
+    struct site *site;
+    int err = function_plan_entry(plan, libjvm, function, 3U << object_argument, &site);
+
+    if (err < 0)
+        return err;
+    struct operand object = site->args[object_argument], words = site->args[object_argument + 1];
+    memset(site->args, 0, sizeof(site->args));
+    site->action = SITE_ALLOC;
+    site->tag = JAVA_OBJECT_HEADER;
+    site->args[ALLOC_EXTRA] = words;
+    site->args[ALLOC_EXTRA].size = 4;
+    site->args[ARG_HEADER] = operand_load(object, HEAP_WORD, 8);
+    site->args[ARG_HEADER + 1] = operand_load(object, 2 * HEAP_WORD, 8);
+    return 0;
+}
+
+/* The probe's arguments are the thread, the class's name and its length, and the size. */
+static int plan_object_probe(const struct module *libjvm, const struct site *probe,
+                             struct plan *plan)
+{
+    const struct symbol *function = elf_file_function_at(libjvm->file, probe->address);
+
+    if (function && strstr(function->name, "P7oopDesci"))
+        return plan_by_header(libjvm, function, plan);
+    if (!function)
+        script_warn_once("libjvm is stripped, so sizes are those that object__alloc reports, and "
+                         "up to Java 17 many are wrong; install its debug symbols for --bytes");
+
+    struct site *site = plan_add(plan);
+    if (!site)
+        return error_no_memory();
+    *site = *probe;
+    memset(site->args, 0, sizeof(site->args));
+    site->action = SITE_ALLOC;
+    site->tag = JAVA_OBJECT;
+    site->texts[0] = (struct site_text){probe->args[1], probe->args[2]};
+    site->args[ALLOC_SIZE] = probe->args[3];
+    return 0;
+}
+
+static int plan_exact(struct tracee *tracee, struct alloc_method *method, struct plan *plan)
+{
+    const struct module *libjvm = &tracee->module;
+    struct plan probes = {0};
+
+    if (!usdt_present(libjvm, "hotspot", "object__alloc"))
+        return error_set(ENOENT,
+                         "%s was built without USDT probes, and -s needs hotspot:object__alloc; "
+                         "leave out -s for an estimate, which works on this JVM as it is",
+                         libjvm->path);
+    int err = usdt_plan(&probes, libjvm, "hotspot", "object__alloc", 0xe);
+    for (size_t i = 0; err >= 0 && i < probes.count; i++)
+        err = plan_object_probe(libjvm, &probes.sites[i], plan);
+    plan_clear(&probes);
+    if (err < 0)
+        return err;
+    java_require_flag(tracee, "DTraceAllocProbes", NO_ALLOC_PROBES);
+    *method = (struct alloc_method){.needs_hits = true, .how = "at object__alloc"};
+    return 0;
+}
+
+int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
+                    struct alloc_method *method, struct plan *plan)
+{
+    struct hotspot *jvm = java_hotspot(tracee);
+    int err =
+        request->exact ? plan_exact(tracee, method, plan) : plan_estimate(tracee, method, plan);
+
+    if (!err && jvm)
+        hotspot_preload_names(jvm);
+    return err;
+}
+
+/* No probe tells of a thread's end, so the oldest accounts make room. They only start afresh. */
+static struct tlab_account *account_of(struct tracee *tracee, pid_t tid)
+{
+    struct java_state *state = java_state_of(tracee);
+
+    if (!state)
+        return NULL;
+    if (table_count(&state->threads) > MAX_THREADS)
+        table_remove(&state->threads, table_first(&state->threads));
+    return table_put(&state->threads, &tid, sizeof(tid), sizeof(struct tlab_account));
+}
+
+static void weigh_sample(struct tracee *tracee, struct allocation *allocation)
+{
+    const struct hit *hit = allocation->hit;
+    struct tlab_sample sample = {
+        .size = hit->args[ALLOC_SIZE],
+        .new_tlab = hit->args[ALLOC_EXTRA],
+        .retired = hit->args[ARG_RETIRED],
+        .used = hit->args[ARG_TLAB_TOP] - hit->args[ARG_TLAB_START],
+        .free = hit->args[ARG_TLAB_END] - hit->args[ARG_TLAB_TOP],
+    };
+    bool counted = hit->site->args[ARG_RETIRED].present && !hit->faulted;
+    struct tlab_account *account = counted ? account_of(tracee, hit->tid) : NULL;
+
+    if (account)
+        allocation->bytes = tlab_weigh(account, &sample);
+    else if (sample.new_tlab)
+        allocation->bytes = sample.new_tlab;
+    if (sample.size)
+        allocation->objects = allocation->bytes / sample.size;
+
+    struct hotspot *jvm = java_hotspot(tracee);
+    if (jvm)
+        allocation->class_name = hotspot_class_name(jvm, hit->args[ALLOC_KIND]);
+}
+
+static void read_header(struct hotspot *jvm, struct allocation *allocation)
+{
+    const uint64_t *args = allocation->hit->args;
+    struct hotspot_object object;
+
+    allocation->class_name = NULL;
+    allocation->bytes = 0;
+    if (!jvm || !hotspot_object_of(jvm, &args[ARG_HEADER], &object))
+        return;
+    allocation->class_name = object.class_name;
+    /* Only the runtime makes objects whose size varies, and it does pass the size. */
+    allocation->bytes =
+        allocation->objects * (object.size ? object.size : args[ALLOC_EXTRA] * HEAP_WORD);
+}
+
+/* The JVM's own frames, around those of the program, say only which way it took to allocate. */
+static void keep_java_frames(const struct hotspot *jvm, struct stack *stack)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < stack->depth; i++) {
+        if (hotspot_is_java_frame(jvm, stack->frames[i]))
+            stack->frames[kept++] = stack->frames[i];
+    }
+    if (kept)
+        stack->depth = kept;
+}
+
+void java_decode_alloc(struct tracee *tracee, struct allocation *allocation)
+{
+    struct hotspot *jvm = java_hotspot(tracee);
+
+    if (allocation->site->tag == JAVA_OBJECT_HEADER)
+        read_header(jvm, allocation);
+    else if (allocation->site->tag != JAVA_OBJECT)
+        weigh_sample(tracee, allocation);
+    if (!allocation->class_name || !allocation->class_name[0])
+        allocation->class_name = text_format("[unknown class]");
+    if (jvm)
+        keep_java_frames(jvm, allocation->stack);
+}
