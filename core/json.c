@@ -77,6 +77,14 @@ void json_text(struct buffer *out, const char *key, const char *text)
         buffer_add_text(out, "null");
 }
 
+void json_texts(struct buffer *out, const char *key, const char *const *texts, size_t count)
+{
+    json_open_array(out, key);
+    for (size_t i = 0; i < count; i++)
+        json_text(out, NULL, texts[i]);
+    json_close_array(out);
+}
+
 void json_uint(struct buffer *out, const char *key, uint64_t value)
 {
     start_value(out, key);
