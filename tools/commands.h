@@ -13,9 +13,17 @@ struct tracing_options {
     struct number duration, max_overhead;
 };
 
+/* The options of every subcommand. main acts on them. */
+struct general_options {
+    bool help, verbose;
+    const char *as_kernel;
+    struct words debug_dirs;
+};
+
 struct invocation {
     const struct command *command;
     struct operands operands;
+    struct general_options general;
     struct tracing_options tracing; /* if the command traces */
     void *options;                  /* the command's own: options_size bytes, zeroed at first */
 };
@@ -47,6 +55,21 @@ extern const struct command command_gc, command_calls, command_slow, command_all
 
 /* Ends with NULL. */
 extern const struct command *const commands[];
+
+enum group {
+    GROUP_OWN,
+    GROUP_TRACING,
+    GROUP_GENERAL,
+    OPTION_GROUPS,
+};
+
+/* The tables that a command's arguments are read by, each with its place in the invocation. */
+void command_option_groups(const struct command *command, struct invocation *invocation,
+                           struct option_group groups[OPTION_GROUPS]);
+/* One of those tables; never NULL. */
+const struct option_spec *command_options(const struct command *command, enum group group);
+/* The values that the option takes in this command, as "text|json"; NULL if they are not a set. */
+const char *command_choices(const struct command *command, const struct option_spec *spec);
 
 /* A pid, or the name of exactly one process. Returns 0, EXIT_USAGE or a negative errno. */
 int target_resolve(const char *text, pid_t *pid);

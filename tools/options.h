@@ -73,3 +73,4 @@ void options_free(const struct option_group *groups, size_t group_count, struct 
 
 /* Reads an operand by the rules of a numeric option; spec->value names it in the error. */
 int options_read_number(const struct option_spec *spec, const char *text, struct number *number);
+bool options_has_choice(const char *choices, const char *text);

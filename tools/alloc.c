@@ -1,0 +1,294 @@
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "compat/clock.h"
+#include "compat/text.h"
+#include "core/json.h"
+#include "core/trace.h"
+#include "tools/tracing.h"
+
+struct alloc_options {
+    const char *exe, *language, *libjvm, *unwind;
+    struct number sample, min_share, interval, stack_size;
+    bool folded, bytes, accepted, debug;
+    struct words includes, excludes, exe_or_excludes;
+};
+
+struct alloc {
+    struct tracing tracing;
+    const struct alloc_options *options;
+    enum profile_value value;
+    struct profile profile;
+    struct profile_filter *filter;
+    bool filtered_out; /* the filters left nothing of some report */
+};
+
+static int on_sample(void *state, const struct alloc_sample *sample)
+{
+    struct alloc *alloc = state;
+    enum format format = alloc->tracing.format;
+    struct frames frames;
+
+    frames.depth = 0;
+    frames_add_stack(&frames, sample->stack);
+
+    /* What a format does not show must not keep equal stacks apart. */
+    const struct profile_row row = {
+        .root = frame_name(sample->root),
+        .comm = format == FORMAT_FOLDED || format == FORMAT_HTML ? NULL
+                                                                 : frame_name(sample->source.comm),
+        .pid = format == FORMAT_TEXT || format == FORMAT_JSON ? sample->source.pid : 0,
+        .frames = frames.names,
+        .depth = frames.depth,
+        .values = {sample->objects, sample->bytes},
+    };
+    return profile_add(&alloc->profile, &row);
+}
+
+static void add_text(const struct profile_row *row, enum profile_value value, struct buffer *out)
+{
+    for (size_t i = 0; i < row->depth; i++)
+        buffer_printf(out, "    %s\n", row->frames[i]);
+    if (row->root != row->comm)
+        buffer_printf(out, "    [class %s]\n", row->root);
+    buffer_printf(out, "-- %s (%d)\n%" PRIu64 "\n\n", row->comm, row->pid,
+                  profile_row_value(row, value));
+}
+
+static void add_json(struct tracing *tracing, const struct profile_row *row,
+                     const struct run_status *status, enum report_kind kind)
+{
+    struct buffer *out = &tracing->row;
+
+    json_begin(out, "alloc");
+    json_text(out, "root", row->root);
+    json_uint(out, "pid", row->pid);
+    json_text(out, "comm", row->comm);
+    json_texts(out, "stack", row->frames, row->depth);
+    json_uint(out, "objects", profile_row_value(row, PROFILE_COUNT));
+    json_uint(out, "bytes", profile_row_value(row, PROFILE_WEIGHT));
+    tracing_add_report(tracing, status, kind);
+    json_end(out);
+}
+
+static int emit_rows(struct alloc *alloc, const struct profile_view *view,
+                     const struct run_status *status, enum report_kind kind)
+{
+    struct tracing *tracing = &alloc->tracing;
+    bool stalled = kind == REPORT_INTERVAL && output_is_full(tracing->output);
+    int err = 0;
+
+    if (kind != REPORT_FINAL || tracing->config.interval_ns)
+        log_note("%s at %.1f s: %zu stack%s", kind == REPORT_SO_FAR ? "So far" : "Interval",
+                 (double)status->elapsed_ns / NS_PER_SECOND, view->count,
+                 view->count == 1 ? "" : "s");
+    for (size_t i = 0; !err && i < view->count; i++) {
+        const struct profile_row *row = view->rows[i];
+        uint64_t events = kind == REPORT_SO_FAR ? 0 : profile_row_value(row, PROFILE_COUNT);
+
+        if (stalled) {
+            output_drop(tracing->output, events);
+            continue;
+        }
+        if (tracing->format == FORMAT_TEXT) {
+            add_text(row, alloc->value, &tracing->row);
+        } else if (tracing->format == FORMAT_JSON) {
+            add_json(tracing, row, status, kind);
+        } else {
+            profile_row_fold(row, alloc->value, &tracing->row);
+            buffer_add_text(&tracing->row, "\n");
+        }
+        err = tracing_emit(tracing, events);
+    }
+    return err;
+}
+
+static const char *describe(const struct alloc *alloc, const struct run_status *status)
+{
+    return text_format("%s (language: %s)", alloc->tracing.subject, status->language ?: "c");
+}
+
+static int report(void *state, const struct run_status *status, enum report_kind kind)
+{
+    struct alloc *alloc = state;
+    struct profile_view view;
+    int err = profile_select(&alloc->profile, alloc->filter, alloc->value, &view);
+
+    if (err)
+        return err;
+    alloc->filtered_out |= !view.count && table_count(&alloc->profile.rows);
+    if (format_is_document(alloc->tracing.format)) {
+        struct profile_legend legend = {
+            .title = text_format("Allocations in %s", describe(alloc, status)),
+            .types = {"alloc_objects", "alloc_space"},
+            .units = {"count", "bytes"},
+            .shown = alloc->value,
+        };
+
+        /* The document takes the place of the last one, so it goes on from that one's totals. */
+        err = tracing_emit_profile(&alloc->tracing, status, &view, &legend);
+    } else {
+        err = emit_rows(alloc, &view, status, kind);
+        if (kind == REPORT_INTERVAL)
+            profile_clear(&alloc->profile);
+    }
+    free(view.rows);
+    return err;
+}
+
+static void remarks(void *state, const struct run_status *status, struct buffer *out)
+{
+    struct alloc *alloc = state;
+
+    (void)status;
+    if (alloc->filtered_out)
+        buffer_add_text(out, "warning: the filters left no stack; loosen --min-share, --include or "
+                             "--exclude\n");
+    alloc->filtered_out = false;
+}
+
+static const char *announcement(void *state, const struct run_status *status)
+{
+    return text_format("Tracing allocations in %s... Ctrl-C to quit.", describe(state, status));
+}
+
+static int trace(void *state, const struct run_config *config, const struct run_observer *observer)
+{
+    const struct alloc_options *options = ((struct alloc *)state)->options;
+    const char *language = options->language ?: options->libjvm ? "java" : NULL;
+    struct alloc_trace what = {
+        .runtime = language ? runtime_named(language) : NULL,
+        .sample = (uint64_t)options->sample.value,
+        .libjvm = options->libjvm,
+        .sample_taken = on_sample,
+    };
+
+    if (options->unwind && strcmp(options->unwind, "auto"))
+        what.unwind = strcmp(options->unwind, "user") ? UNWIND_KERNEL : UNWIND_USER;
+    return trace_alloc(config, &what, observer);
+}
+
+/* -e is --exe in one of the scripts that users come from, and --exclude in the other. */
+static int choose_target(struct alloc *alloc, const struct invocation *invocation)
+{
+    const struct alloc_options *options = alloc->options;
+    const struct words *either = &options->exe_or_excludes;
+    const char **exe = &alloc->tracing.config.exe;
+
+    if (invocation->operands.words.count)
+        return usage_error("unexpected argument '%s'; a process goes after -p",
+                           invocation->operands.words.items[0]);
+    if (tracing_has_target(invocation))
+        return options->exe ? usage_error("--exe is in place of -p or a command; leave out one")
+                            : 0;
+    if (either->count + !!options->exe > 1)
+        return usage_error("without -p, -e is --exe and takes one program; for patterns, use "
+                           "--exclude");
+    *exe = either->count ? either->items[0] : options->exe;
+    return *exe ? 0
+                : usage_error("no process to trace; give -p PID, --exe PROGRAM or '-- COMMAND'");
+}
+
+static int make_filter(struct alloc *alloc)
+{
+    const struct alloc_options *options = alloc->options;
+    const struct words *first = &options->excludes, *more = &options->exe_or_excludes;
+    size_t count = first->count + (alloc->tracing.config.exe ? 0 : more->count);
+    char **excludes = calloc(count + 1, sizeof(char *));
+
+    if (!excludes)
+        return error_no_memory();
+    for (size_t i = 0; i < count; i++)
+        excludes[i] = i < first->count ? first->items[i] : more->items[i - first->count];
+
+    const struct profile_rules rules = {
+        .min_share = options->min_share.given ? options->min_share.value : -1,
+        .includes = options->includes.items,
+        .include_count = options->includes.count,
+        .excludes = excludes,
+        .exclude_count = count,
+    };
+    int err = profile_filter_new(&rules, &alloc->filter);
+    free(excludes);
+    return err == -EINVAL ? EXIT_USAGE : err;
+}
+
+static int alloc_main(const struct invocation *invocation)
+{
+    static const struct tracing_tool tool = {
+        .trace = trace, .announcement = announcement, .report = report, .remarks = remarks};
+    const struct alloc_options *options = invocation->options;
+    struct alloc alloc = {.options = options,
+                          .value = options->bytes ? PROFILE_WEIGHT : PROFILE_COUNT};
+
+    if (options->debug)
+        log_set_verbose(true);
+    if (options->libjvm && options->language && strcmp(options->language, "java"))
+        return usage_error("-j is for Java, not for -l %s; leave out one", options->language);
+    int status = tracing_init(&alloc.tracing, &tool, invocation, options->folded);
+    alloc.tracing.config.stack_bytes = (size_t)options->stack_size.value;
+    alloc.tracing.config.interval_ns = llround(options->interval.value * NS_PER_SECOND);
+    status = status ?: choose_target(&alloc, invocation);
+    status = status ?: make_filter(&alloc);
+    status = status ?: tracing_run(&alloc.tracing, NULL);
+    profile_filter_free(alloc.filter);
+    profile_clear(&alloc.profile);
+    return status;
+}
+
+#define FIELD(name) offsetof(struct alloc_options, name)
+
+static const struct option_spec OPTIONS[] = {
+    {0, "exe", OPTION_TEXT, FIELD(exe), .value = "PROGRAM",
+     .help = "trace every process that runs PROGRAM, now or later"},
+    {'l', "language", OPTION_TEXT, FIELD(language), .value = "LANG",
+     .help = "the runtime, if it is not to be detected", .choices = "go|java|c|ruby"},
+    {'s', "sample", OPTION_WHOLE, FIELD(sample), .value = "N",
+     .help = "see every allocation and record one in N; 1 is exact, and costs the most", .least = 1,
+     .most = 1e15},
+    {0, "bytes", OPTION_FLAG, FIELD(bytes), .help = "show bytes instead of allocations"},
+    {'f', "folded", OPTION_FLAG, FIELD(folded), .help = "the same as --format folded"},
+    {'i', "include", OPTION_LIST, FIELD(includes), .value = "REGEX",
+     .help = "keep only stacks whose folded line matches"},
+    {0, "exclude", OPTION_LIST, FIELD(excludes), .value = "REGEX",
+     .help = "drop stacks whose folded line matches"},
+    {'e', NULL, OPTION_LIST, FIELD(exe_or_excludes), .value = "VALUE",
+     .help = "--exclude with -p or a command, and otherwise --exe"},
+    {0, "min-share", OPTION_FRACTION, FIELD(min_share), .value = "PERCENT",
+     .help = "keep only classes or processes with more than this share", .most = 100},
+    {0, "interval", OPTION_FRACTION, FIELD(interval), .value = "SECONDS",
+     .help = "report this often", .least = 0.001, .most = 1e9},
+    {'j', "libjvm", OPTION_TEXT, FIELD(libjvm), .value = "LIBJVM",
+     .help = "the path of libjvm.so, if it is not found"},
+    {0, "unwind", OPTION_TEXT, FIELD(unwind), .value = "MODE",
+     .help = "walk frame pointers in the kernel, or unwind a copy of the stack",
+     .choices = "auto|kernel|user"},
+    STACK_SIZE_OPTION(FIELD(stack_size)),
+    {'a', NULL, OPTION_FLAG, FIELD(accepted), .help = "no effect; accepted for older scripts"},
+    {0, "debug", OPTION_FLAG, FIELD(debug), .help = "the same as -v"},
+    {'g', NULL, OPTION_REFUSED, .help = "alloc has no -g; for collections, run 'oldtrace gc PID'"},
+    {0},
+};
+
+static const struct example EXAMPLES[] = {
+    {"-p 185 -d 10 -o profile.html", "a flame graph of ten seconds of process 185"},
+    {"-p 185 -d 10 -o profile.pb.gz", "the same for 'go tool pprof'"},
+    {"-p 185 -f --bytes -i 'json\\.' --interval 60", "bytes under JSON code, every minute"},
+    {"-s 1 -- ./server", "every allocation of a program, from its start"},
+    {0},
+};
+
+const struct command command_alloc = {
+    .name = "alloc",
+    .summary = "show which stacks allocate memory",
+    .usage = "(-p PID | --exe PROGRAM | -- COMMAND...)",
+    .description = "Sums up the allocations of a Go, Java, Ruby or native program by stack, and "
+                   "prints the largest last. Without -s, the numbers are estimated in the cheapest "
+                   "way that the runtime allows.",
+    .examples = EXAMPLES,
+    .options = OPTIONS,
+    .options_size = sizeof(struct alloc_options),
+    .formats = "text|json|folded|pprof|html",
+    .main = alloc_main,
+};
