@@ -1,5 +1,4 @@
-/* The x86-64 system calls. A table, because the build host's headers may be older than the kernel.
- */
+/* The x86-64 system calls. A table, since the build host's headers may be older than the kernel. */
 #include "probes/syscalls.h"
 
 #include "compat/array.h"

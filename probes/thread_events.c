@@ -214,38 +214,15 @@ static int open_threads(struct thread_events *events, struct process *process)
     return err && !process_alive(process) ? 0 : err;
 }
 
-/* Leaves both alone if the main thread is gone, since another's birth says nothing. */
-static void read_birth(struct process *process, pid_t *parent, uint64_t *born)
-{
-    enum {
-        FIELD_STATE = 3,
-        FIELD_PARENT = 4,
-        FIELD_START = 22
-    };
-    char *text;
-    size_t size;
-
-    if (process_read_file(process, "stat", &text, &size) != 0)
-        return;
-    const char *at = strtol(text, NULL, 10) == process_pid(process) ? strrchr(text, ')') : NULL;
-    for (int field = FIELD_STATE; at && (at = strchr(at + 1, ' ')); field++) {
-        if (field == FIELD_PARENT)
-            *parent = strtol(at, NULL, 10);
-        else if (field == FIELD_START)
-            *born = strtoull(at, NULL, 10);
-    }
-    free(text);
-}
-
 int thread_events_add(struct thread_events *events, struct process *process)
 {
-    pid_t pid = process ? process_pid(process) : -1, parent_pid = 0;
-    uint64_t born = 0, tick_ns = NS_PER_SECOND / sysconf(_SC_CLK_TCK);
+    pid_t pid = process ? process_pid(process) : -1;
+    pid_t parent_pid = process ? process_parent(process) : 0;
+    uint64_t born = process ? process_start_time(process) : 0;
+    uint64_t tick_ns = NS_PER_SECOND / sysconf(_SC_CLK_TCK);
 
-    if (process)
-        read_birth(process, &parent_pid, &born);
     struct covered *own = table_get(&events->processes, &pid, sizeof(pid));
-    if ((own && (own->born == born || !born)) || thread_events_added(events, -1))
+    if ((own && own->born == born) || thread_events_added(events, -1))
         return 0;
 
     /* Opening events again for each worker of a pool would use up descriptors in the end. */
@@ -302,8 +279,7 @@ static uint64_t next_time(struct thread_events *events, struct cpu_ring *ring)
     return header ? stamp_of(header)->time_ns : UINT64_MAX;
 }
 
-/* A thread that has events of its own and inherited ones reports each hit through both, in a row.
- */
+/* A thread with events of its own and inherited ones reports each hit through both, in a row. */
 static bool is_echo(struct cpu_ring *ring, const struct stamp *stamp, uint16_t tracepoint)
 {
     if (stamp->tid == ring->last_sample.tid && tracepoint == ring->last_tracepoint)
