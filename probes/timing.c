@@ -157,12 +157,13 @@ static int add_returns(struct timing *timing, const struct function *function,
     return err;
 }
 
-static int refuse(const struct function *function, const char *problem, const char *objection)
+static int refuse(const struct timing *timing, const struct function *function, const char *problem,
+                  const char *objection)
 {
     return error_set(ENOTSUP,
-                     "%s cannot be timed safely: %s, and a uretprobe is unsafe because %s; trace "
+                     "%s cannot be timed safely: %s, and a uretprobe is unsafe because %s; %strace "
                      "its caller, or count it with `oldtrace calls --func`",
-                     function->label, problem, objection);
+                     function->label, problem, objection, timing->space ? "" : "use -p, ");
 }
 
 static int plan_returns(struct timing *timing, const struct function *function,
@@ -172,7 +173,8 @@ static int plan_returns(struct timing *timing, const struct function *function,
     struct placement entry;
 
     if (body->gap_count && !survey.returns)
-        return refuse(function, text_format("it leaves by %s", body->gaps[0].why), objection);
+        return refuse(timing, function, text_format("it leaves by %s", body->gaps[0].why),
+                      objection);
 
     int err = placement_find(function->at, function->label,
                              (struct placement_needs){.arguments = timing->arguments}, &entry);
@@ -214,7 +216,7 @@ int timing_plan(struct timing *timing, const struct function *function)
     if (objection) {
         log_verbose("%s gets no uretprobe: %s", function->label, objection);
         err = bounded ? plan_returns(timing, function, &body, objection)
-                      : refuse(function, "nothing tells where it ends", objection);
+                      : refuse(timing, function, "nothing tells where it ends", objection);
     }
     body_close(&body);
     return err;

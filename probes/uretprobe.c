@@ -145,7 +145,7 @@ int uretprobe_check_note(struct uretprobe_check *check, struct code_address func
 {
     struct body body;
 
-    if (!check->objection && !linkage_is_mapped(check->space, function.module))
+    if (!check->objection && check->space && !linkage_is_mapped(check->space, function.module))
         check->objection = "a library has yet to be loaded";
     if (check->objection)
         return 0;
@@ -342,7 +342,7 @@ const char *uretprobe_objection(struct uretprobe_check *check, struct code_addre
 /* The C library has all of the hazards, and uses them only when it is asked to. */
 static bool is_c_library(const struct module *module)
 {
-    static const char *const parts[] = {"c", "pthread", "dl", "rt"};
+    static const char *const parts[] = {"c", "pthread", "dl", "rt", "ld", "ld-linux-x86-64"};
 
     for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
         if (library_is_named(basename(module->path), parts[i]))
