@@ -7,6 +7,7 @@
 #define ARG_FACTOR (OPERAND_ARG + 1)
 #define ARG_KIND (OPERAND_ARG + 2)
 #define ARG_EXTRA (OPERAND_ARG + 3)
+#define ARG_DEDUCT (OPERAND_ARG + 4)
 #define MAX_DOUBLINGS 24
 
 /* What one recorded allocation stands for. */
@@ -80,10 +81,11 @@ INLINE int alloc_sum(const struct hit *hit, const struct weight *weight, uint64_
     struct total *total = total_find(&key);
     if (!total)
         return 0;
-    atomic_add(total->sums[SUM_OBJECTS], weight->objects);
-    atomic_add(total->sums[SUM_BYTES], weight->bytes);
+    atomic_add(total, sums[SUM_OBJECTS], weight->objects);
+    atomic_add(total, sums[SUM_BYTES], weight->bytes);
     if (has_operand(ARG_EXTRA))
-        atomic_add(total->sums[SUM_EXTRA], weight->extra);
+        atomic_add(total, sums[SUM_EXTRA], weight->extra);
+    hit_count(hit, COUNTER_SUMMED);
     return 1;
 }
 
@@ -97,7 +99,7 @@ PROGRAM("kprobe", alloc)
                             .bytes = operand(context, ARG_SIZE),
                             .extra = operand(context, ARG_EXTRA)};
     if (has_operand(ARG_FACTOR))
-        weight.bytes *= operand(context, ARG_FACTOR);
+        weight.bytes *= operand(context, ARG_FACTOR) - operand(context, ARG_DEDUCT);
     if (slot(SLOT_SAMPLE_COUNT) && !sample_by_count(hit.counters, &weight))
         return 0;
     if (slot(SLOT_SAMPLE_BYTES) && !sample_by_bytes(&hit, &weight))
@@ -107,9 +109,10 @@ PROGRAM("kprobe", alloc)
     if (slot(SLOT_WALK_FRAMES) && alloc_sum(&hit, &weight, text))
         return 0;
 
+    uint64_t second_text = text_intern(&hit, 1);
     struct alloc_record record = {
         .objects = weight.objects, .bytes = weight.bytes, .extra = weight.extra};
-    hit_fill(&hit, &record.hit, text, TEXT_ABSENT);
+    hit_fill(&hit, &record.hit, text, second_text);
     hit_send(&hit, MAP_STACK_OUTPUT, &record);
     return 0;
 }

@@ -13,14 +13,58 @@ INLINE struct place thread_place(const struct hit *hit, uint32_t label)
     return (struct place){.tgid = hit->tgid, .label = label, .owner = hit->tid};
 }
 
-/* Go before 1.17 keeps the goroutine in thread-local storage, which BPF cannot find. */
+INLINE struct place goroutine_place(const struct hit *hit, uint64_t goroutine)
+{
+    return (struct place){.tgid = hit->tgid, .label = LABEL_THREAD, .owner = goroutine};
+}
+
+INLINE void partner_note(const struct place *place, uint64_t id, const int create)
+{
+    struct partner *known = map_lookup(MAP_SCOPES, place);
+
+    if (!known && create) {
+        struct partner first = {.id = id};
+
+        map_insert(MAP_SCOPES, place, &first);
+    } else if (known && known->id != id) {
+        known->id = id;
+        known->since_ns = helper_time_ns();
+    }
+}
+
+INLINE uint64_t partner_since(const struct place *place)
+{
+    struct partner *known = map_lookup(MAP_SCOPES, place);
+
+    return known ? known->since_ns : ~0ULL;
+}
+
+/*
+ * Go before 1.17 keeps the goroutine in thread-local storage, which BPF cannot find. And a thread's
+ * time on a CPU is a goroutine's only while the two have no other partner.
+ */
 INLINE void goroutine_note(const struct hit *hit, uint64_t goroutine)
 {
     struct place place = thread_place(hit, LABEL_GOROUTINE);
-    struct scope noted = {.depth = goroutine};
 
-    if (map_replace(MAP_SCOPES, &place, &noted))
-        hit_count(hit, COUNTER_MAP_FULL);
+    partner_note(&place, goroutine, 1);
+}
+
+INLINE void thread_note(const struct hit *hit, uint64_t goroutine, const int create)
+{
+    struct place place = goroutine_place(hit, goroutine);
+
+    partner_note(&place, hit->tid, create);
+}
+
+INLINE uint64_t goroutine_shared_ns(const struct hit *hit, uint64_t goroutine)
+{
+    struct place place = thread_place(hit, LABEL_GOROUTINE);
+    uint64_t thread_ns = partner_since(&place);
+
+    place = goroutine_place(hit, goroutine);
+    uint64_t goroutine_ns = partner_since(&place);
+    return thread_ns > goroutine_ns ? thread_ns : goroutine_ns;
 }
 
 INLINE uint64_t goroutine_find(const struct hit *hit)
@@ -33,8 +77,8 @@ INLINE uint64_t goroutine_find(const struct hit *hit)
         return goroutine;
     }
     struct place place = thread_place(hit, LABEL_GOROUTINE);
-    struct scope *noted = map_lookup(MAP_SCOPES, &place);
-    return noted ? noted->depth : 0;
+    struct partner *noted = map_lookup(MAP_SCOPES, &place);
+    return noted ? noted->id : 0;
 }
 
 /* False if the call's goroutine is unknown. */
@@ -67,8 +111,12 @@ PROGRAM("kprobe", goroutine_switch)
 {
     struct hit hit;
 
-    if (hit_begin(&hit, context))
-        goroutine_note(&hit, operand(context, OPERAND_ARG));
+    if (!hit_begin(&hit, context))
+        return 0;
+    uint64_t goroutine = operand(context, OPERAND_ARG);
+    goroutine_note(&hit, goroutine);
+    if (slot(SLOT_NOTE_THREAD))
+        thread_note(&hit, goroutine, 0);
     return 0;
 }
 
@@ -144,6 +192,9 @@ PROGRAM("kprobe", slow_enter)
             return 0;
     }
 
+    if (slot(SLOT_NOTE_THREAD))
+        thread_note(&hit, place.owner, 1);
+
     struct call call = {.site = slot(SLOT_SITE), .tid = hit.tid};
     call.return_address = operand(context, OPERAND_RETURN_ADDRESS);
     UNROLL
@@ -165,7 +216,8 @@ PROGRAM("kprobe", slow_enter)
     return 0;
 }
 
-INLINE void slow_send(const struct hit *hit, const struct call *call, uint64_t duration_ns)
+INLINE void slow_send(const struct hit *hit, const struct call *call, uint64_t goroutine,
+                      uint64_t duration_ns)
 {
     struct slow_record record = {.header = hit_header(hit, slot(SLOT_SITE)),
                                  .start_ns = call->start_ns,
@@ -178,6 +230,8 @@ INLINE void slow_send(const struct hit *hit, const struct call *call, uint64_t d
         record.arguments[i] = call->arguments[i];
     record.result = operand(hit->context, OPERAND_ARG);
     record.return_address = call->return_address;
+    if (slot(SLOT_NOTE_THREAD))
+        record.shared_ns = goroutine_shared_ns(hit, goroutine);
 
     char comm[COMM_SIZE] __attribute__((aligned(8))) = {0};
     helper_comm(comm, sizeof(comm));
@@ -199,10 +253,12 @@ PROGRAM("kprobe", slow_leave)
     if (!call)
         return 0;
     uint64_t duration_ns = helper_time_ns() - call->start_ns;
-    if (call_matches(&hit, call->return_address)) {
+    if (slot(SLOT_ABANDONS)) {
+        hit_count(&hit, COUNTER_ABANDONED);
+    } else if (call_matches(&hit, call->return_address)) {
         hit_count(&hit, COUNTER_LEFT);
         if (duration_ns >= slot(SLOT_THRESHOLD))
-            slow_send(&hit, call, duration_ns);
+            slow_send(&hit, call, place.owner, duration_ns);
     }
     map_delete(MAP_CALLS, &place);
     return 0;

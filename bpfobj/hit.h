@@ -10,7 +10,7 @@ struct hit {
     uint32_t tgid, tid;
 };
 
-#define hit_count(hit, counter) atomic_add((hit)->counters->value[counter], 1)
+#define hit_count(hit, counter) atomic_add((hit)->counters, value[counter], 1)
 
 INLINE struct record_header hit_header(const struct hit *hit, uint32_t site)
 {
@@ -91,6 +91,8 @@ INLINE int hit_begin(struct hit *hit, void *context)
 
     if (slot(SLOT_STEPPED))
         hit_count(hit, COUNTER_STEPPED_HITS);
+    else if (slot(SLOT_IN_KERNEL))
+        hit_count(hit, COUNTER_KERNEL_HITS);
     else
         hit_count(hit, COUNTER_HITS);
     return !hit_skipped(hit, 0) && !hit_skipped(hit, 1) && !hit_skipped(hit, 2);

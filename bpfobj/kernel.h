@@ -51,7 +51,13 @@ static long (*const helper_output)(void *context, uint64_t map, uint64_t cpu, co
 #define map_replace(map, key, value) helper_map_update(slot(map), key, value, UPDATE_ANY)
 #define map_delete(map, key) helper_map_delete(slot(map), key)
 
-#define atomic_add(target, amount) ((void)__sync_fetch_and_add(&(target), amount))
+/* In assembly, or the compiler would merge two of them by adding to a pointer, which 4.x refuses.
+ */
+#define atomic_add(value, member, amount)                                                          \
+    __asm__ volatile("lock *(u64 *)(%0 + %1) += %2"                                                \
+                     :                                                                             \
+                     : "r"(value), "i"(__builtin_offsetof(__typeof__(*(value)), member)),          \
+                       "r"((uint64_t)(amount)))
 
 /* 0 if it cannot be read. */
 INLINE uint64_t read_word(uint64_t address)

@@ -20,12 +20,17 @@ struct control {
 enum counter {
     COUNTER_HITS,
     COUNTER_STEPPED_HITS,
+    COUNTER_KERNEL_HITS,
     COUNTER_SENT,
-    COUNTER_MAP_FULL,
+    COUNTER_SUMMED,
+    COUNTER_MAP_FULL, /* the hit is lost */
+    COUNTER_UNTIMED,  /* it counts, but a map had no room for its time */
+    COUNTER_UNNAMED,  /* or for its name */
     COUNTER_UNREADABLE,
     COUNTER_TEXT_CUT,
     COUNTER_ENTERED,
     COUNTER_LEFT,
+    COUNTER_ABANDONED, /* left too, but with no time */
     COUNTER_COUNT,
 };
 
@@ -34,7 +39,7 @@ struct counters {
     uint64_t value[COUNTER_COUNT];
     uint64_t random;
     uint64_t block_left, block_pick;
-    uint64_t padding[13];
+    uint64_t padding[8];
 };
 
 /* MAP_PROCESSES, by tgid. */
@@ -69,6 +74,7 @@ struct slow_record {
     uint64_t arguments[CALL_ARGUMENTS];
     uint64_t result, goroutine_id;
     uint64_t entry_tid, return_address;
+    uint64_t shared_ns; /* when the goroutine and its thread last had another partner */
     char comm[COMM_SIZE];
 };
 
@@ -146,6 +152,7 @@ struct place {
 enum {
     LABEL_OWNER,
     LABEL_GOROUTINE,
+    LABEL_THREAD,
     LABEL_GREETED,
     LABEL_SYSCALL,
     LABEL_FIRST,
@@ -155,6 +162,12 @@ enum {
 struct scope {
     uint64_t covered_ns;
     uint64_t depth;
+};
+
+/* MAP_SCOPES: the goroutine of a thread, or the thread of a goroutine. */
+struct partner {
+    uint64_t since_ns;
+    uint64_t id;
 };
 
 /* MAP_FRAMES: a call that is being timed. */

@@ -47,7 +47,8 @@ INLINE int tally_call(const struct hit *hit, uint32_t label, uint64_t first, uin
         hit_count(hit, COUNTER_MAP_FULL);
         return 0;
     }
-    atomic_add(total->sums[SUM_CALLS], 1);
+    atomic_add(total, sums[SUM_CALLS], 1);
+    hit_count(hit, COUNTER_SUMMED);
     return 1;
 }
 
@@ -59,13 +60,13 @@ INLINE void tally_return(const struct hit *hit, uint32_t label, const struct fra
 
     hit_count(hit, COUNTER_LEFT);
     if (!total) {
-        hit_count(hit, COUNTER_MAP_FULL);
+        hit_count(hit, COUNTER_UNTIMED);
         return;
     }
-    atomic_add(total->sums[SUM_TIME], time_ns);
-    atomic_add(total->sums[SUM_SELF_TIME], self_ns);
+    atomic_add(total, sums[SUM_TIME], time_ns);
+    atomic_add(total, sums[SUM_SELF_TIME], self_ns);
     if (slot(SLOT_HISTOGRAM)) {
-        atomic_add(total->sums[SUM_RETURNS], 1);
+        atomic_add(total, sums[SUM_RETURNS], 1);
         if (duration_ns > total->max)
             total->max = duration_ns;
     }
@@ -125,12 +126,12 @@ INLINE uint64_t frame_open(const struct hit *hit, struct frame *frame)
     struct place place = scope_of_owner(hit, frame->owner);
     uint64_t depth = scope_enter(&place, &frame->owner_covered_ns, &frame->opened_owner);
     if (!depth) {
-        hit_count(hit, COUNTER_MAP_FULL);
+        hit_count(hit, COUNTER_UNTIMED);
         return 0;
     }
     place = scope_of_method(hit, frame);
     if (!scope_enter(&place, &frame->method_covered_ns, &frame->opened_method))
-        hit_count(hit, COUNTER_MAP_FULL);
+        hit_count(hit, COUNTER_UNTIMED);
     return depth;
 }
 
@@ -138,14 +139,14 @@ INLINE void frame_start(const struct hit *hit, const struct place *place, struct
 {
     frame->start_ns = helper_time_ns();
     if (map_replace(MAP_FRAMES, place, frame))
-        hit_count(hit, COUNTER_MAP_FULL);
+        hit_count(hit, COUNTER_UNTIMED);
     else
         hit_count(hit, COUNTER_ENTERED);
 }
 
 INLINE void frame_close(const struct hit *hit, const struct frame *frame)
 {
-    uint64_t duration_ns = helper_time_ns() - frame->start_ns;
+    uint64_t duration_ns = slot(SLOT_ABANDONS) ? 0 : helper_time_ns() - frame->start_ns;
     struct place place = scope_of_method(hit, frame);
     uint64_t time_ns =
         scope_leave(&place, frame->method_covered_ns, frame->opened_method, duration_ns);
@@ -153,5 +154,8 @@ INLINE void frame_close(const struct hit *hit, const struct frame *frame)
     place = scope_of_owner(hit, frame->owner);
     uint64_t self_ns =
         scope_leave(&place, frame->owner_covered_ns, frame->opened_owner, duration_ns);
-    tally_return(hit, slot(SLOT_LABEL), frame, duration_ns, time_ns, self_ns);
+    if (slot(SLOT_ABANDONS))
+        hit_count(hit, COUNTER_ABANDONED);
+    else
+        tally_return(hit, slot(SLOT_LABEL), frame, duration_ns, time_ns, self_ns);
 }

@@ -80,7 +80,7 @@ INLINE uint64_t text_store(const struct hit *hit, const struct text *text, uint6
     map_insert(MAP_TEXTS, &key, text);
     if (map_lookup(MAP_TEXTS, &key))
         return key;
-    hit_count(hit, COUNTER_MAP_FULL);
+    hit_count(hit, COUNTER_UNNAMED);
     return TEXT_NO_ROOM;
 }
 

@@ -20,6 +20,13 @@ struct run_config {
     int output_fd;                     /* the run ends when its reader goes away; -1: none */
 };
 
+#define RUN_DEFAULT_STACK_BYTES (32 << 10)
+
+static inline size_t run_stack_bytes(const struct run_config *config)
+{
+    return config->stack_bytes ? config->stack_bytes : RUN_DEFAULT_STACK_BYTES;
+}
+
 enum run_end {
     RUN_GOING,
     RUN_SIGNAL,
@@ -49,6 +56,7 @@ struct run_status {
     size_t loss_count;
     uint64_t probe_hits;
     double overhead_percent; /* an estimate */
+    double stopping_percent; /* with RUN_OVERHEAD: the same for the last half second */
     const char *estimate;    /* how the numbers were estimated, or NULL if they are exact */
     const char *silence;     /* with no events at the end: the likely reason and its remedy */
     enum run_end end;

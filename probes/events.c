@@ -10,8 +10,8 @@
 #include "compat/host.h"
 #include "probes/ring.h"
 
-/* All the rings together take at most this many times ring_bytes. */
-#define TOTAL_RINGS 16
+/* On a host with many CPUs, each ring shrinks until together they fit into this. */
+#define TOTAL_RING_BYTES (128 << 20)
 #define LEAST_STACKS_IN_RING 4
 /* What a sample holds beside its stack, at most. */
 #define SAMPLE_OVERHEAD 512
@@ -105,7 +105,7 @@ static int open_rings(struct events *events, size_t *size)
     size_t page_size = getpagesize(), wanted = events->config.ring_bytes;
     int result;
 
-    while (wanted > page_size && wanted * events->count > events->config.ring_bytes * TOTAL_RINGS)
+    while (wanted > page_size && wanted * events->count > TOTAL_RING_BYTES)
         wanted /= 2;
     for (*size = wanted;; *size /= 2) {
         result = 0;

@@ -11,7 +11,7 @@
 /*
  * value = base + index * scale + constant
  * for each load: value = memory[value + offset]     (8 bytes; the last load reads size bytes)
- * value = (value >> shift), cut to size bytes, sign-extended if is_signed, then & mask
+ * value = (value >> shift), cut to size bytes, sign-extended if is_signed, then & mask, + addend
  *
  * A zeroed operand is absent, and reads as 0.
  */
@@ -27,6 +27,7 @@ struct operand {
     uint8_t size; /* 1, 2, 4 or 8 */
     bool is_signed;
     uint64_t mask; /* 0 keeps every bit */
+    int32_t addend;
 };
 
 static inline struct operand operand_constant(int64_t value)

@@ -94,6 +94,8 @@ size_t operand_code(const struct operand *operand, struct bpf_insn *code)
     }
     if (operand->mask)
         put_wide(&out, BPF_AND, operand->mask);
+    if (operand->addend)
+        put_immediate(&out, BPF_ADD, BPF_REG_0, operand->addend);
     return out.count;
 }
 

@@ -69,6 +69,8 @@ struct site {
 
     /* A SITE_CALL_ENTER that one call can reach again: hits are ignored while that call is open. */
     bool reenters;
+    /* A SITE_CALL_LEAVE at a tail jump that cannot be followed: the call ends, with no time. */
+    bool untimed;
 
     /* In Go code, calls belong to a goroutine. If this operand is absent, it is the one that
      * SITE_GOROUTINE, or an earlier site that had the operand, last saw on the thread. */

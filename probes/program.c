@@ -11,6 +11,7 @@
 
 #define VERIFIER_LOG_BYTES (8 << 20)
 
+_Static_assert(sizeof(struct partner) == sizeof(struct scope), "they share a map");
 _Static_assert(SITE_ARGS == OPERAND_ARG_COUNT, "a site's args are operands");
 _Static_assert(SITE_TEXTS == OPERAND_TEXT_COUNT, "a site's texts are operands");
 _Static_assert(SITE_SKIPS == OPERAND_SKIP_COUNT, "a site's skips are operands");
@@ -48,8 +49,8 @@ static void fill_frame_operands(const struct site *site, struct operand *operand
     operands[OPERAND_POSITION] = position;
     operands[OPERAND_CALLER_FRAME] = site->owns_frame ? operand_load(frame, 0, 8) : frame;
     operands[OPERAND_GOROUTINE] = site->goroutine;
-    /* At a return probe the address has been popped, and a kernel stack is not user memory. */
-    if (site->kind == PROBE_USER)
+    /* At a return probe the address has been popped. */
+    if (site->kind == PROBE_USER || site->kind == PROBE_KERNEL)
         operands[OPERAND_RETURN_ADDRESS] = operand_load(position, 0, 8);
 }
 
@@ -68,7 +69,9 @@ static void fill_site(const struct site *site, struct specialization *out)
     }
     fill_frame_operands(site, out->operands);
     out->slots[SLOT_STEPPED] = site->single_steps;
+    out->slots[SLOT_IN_KERNEL] = !site_is_user(site);
     out->slots[SLOT_REENTERS] = site->reenters;
+    out->slots[SLOT_ABANDONS] = site->untimed;
     out->slots[SLOT_IN_GO] = site->in_go;
 
     struct go_binary *go = site->in_go ? elf_file_go(site->module.file) : NULL;
@@ -161,6 +164,8 @@ int program_load(struct maps *maps, const struct program_settings *settings,
 
     fill_settings(settings, specialization.slots);
     fill_site(site, &specialization);
+    specialization.slots[SLOT_NOTE_THREAD] =
+        settings->notes_threads && (site->in_go || site->action == SITE_GOROUTINE);
     specialization.slots[SLOT_SITE] = site_id;
     specialization.slots[SLOT_LABEL] = label_id;
     return load(program_for(site, settings->slow), &specialization, settings->attach_type);

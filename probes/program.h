@@ -13,6 +13,7 @@ struct program_settings {
     bool greet_threads;
     uint32_t attach_type;  /* from probe_set_attach_type() */
     bool notes_goroutines; /* the plan has a SITE_GOROUTINE */
+    bool notes_threads;    /* and a goroutine's changes of thread matter */
 
     bool slow; /* calls are sent if they take threshold_ns, instead of being summed */
     uint64_t threshold_ns;

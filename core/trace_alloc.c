@@ -1,0 +1,313 @@
+/* Turns BPF's sums and sampled stacks into allocations with names. */
+#include "compat/clock.h"
+#include "compat/error.h"
+#include "compat/text.h"
+#include "core/arm.h"
+#include "core/totals.h"
+#include "core/trace.h"
+
+/* Where BPF sums, a stack is only sent if a map is full. */
+#define SPARE_RING_BYTES (1 << 20)
+#define SAMPLED_RING_BYTES (8 << 20)
+#define EXACT_RING_BYTES (64 << 20)
+
+#define SAMPLES_PER_SECOND 8000
+#define PACE_EVERY_NS (50 * NS_PER_MS)
+#define LONGEST_PERIOD (1 << 24)
+
+struct allocs {
+    const struct alloc_trace *trace;
+    bool sampled_by_bytes;
+    uint64_t period, paced_ns, paced_records;
+};
+
+/* The key of what is held for a target. It ends after the stack's last frame. */
+struct held_key {
+    const struct site *site;
+    uint64_t kind;
+    const char *class_name;
+    struct stack stack;
+};
+
+struct held {
+    double objects, bytes;
+    uint64_t extra;
+};
+
+static const char *describe_estimate(const struct alloc_trace *trace,
+                                     const struct alloc_method *method)
+{
+    if (method->estimated || (method->sample_bytes && !trace->sample))
+        return method->how ? method->how : "from samples taken by bytes";
+    if (trace->sample > 1)
+        return text_format("from one allocation in %llu", (unsigned long long)trace->sample);
+    return NULL;
+}
+
+static void size_rings(struct tracer *tracer, const struct alloc_method *method,
+                       const struct program_settings *settings)
+{
+    struct events_config *rings = &tracer->tool->rings;
+    size_t ring_bytes = settings->walk_frames                         ? SPARE_RING_BYTES
+                        : method->estimated || settings->sample_bytes ? SAMPLED_RING_BYTES
+                                                                      : EXACT_RING_BYTES;
+
+    if (tracer->live)
+        return;
+    if (!tracer->status.process_count || ring_bytes > rings->ring_bytes)
+        rings->ring_bytes = ring_bytes;
+    if (method->stack_bytes && !tracer->config->stack_bytes)
+        rings->stack_bytes = method->stack_bytes;
+}
+
+static int find_libjvm(const char *libjvm, struct tracee *tracee)
+{
+    const struct module *module = space_find_module(tracee->space, libjvm);
+
+    if (!module)
+        return error_set(ENOENT, "process %d has not mapped %s; leave out -j to use the one it has",
+                         process_pid(tracee->process), libjvm);
+    tracee->module = *module;
+    return 0;
+}
+
+static int plan_alloc(struct tracer *tracer, const struct runtime *runtime, struct tracee *tracee,
+                      struct plan *plan, struct program_settings *settings)
+{
+    struct allocs *allocs = tracer->tool->state;
+    const struct alloc_trace *trace = allocs->trace;
+    struct alloc_request request = {.exact = trace->sample != 0};
+    struct alloc_method method = {0};
+
+    if (!runtime->plan_alloc)
+        return error_set(ENOTSUP, "%s has no allocation probes; -l c traces its calls of malloc",
+                         runtime->name);
+    int err = trace->libjvm && runtime == &runtime_java ? find_libjvm(trace->libjvm, tracee) : 0;
+    if (!err)
+        err = runtime->plan_alloc(tracee, &request, &method, plan);
+    if (err)
+        return err;
+    if (trace->unwind == UNWIND_KERNEL && method.needs_hits)
+        log_note("The stacks of %s cannot be walked in the kernel, so they are copied instead.",
+                 runtime->name);
+    settings->walk_frames =
+        !method.needs_hits &&
+        (trace->unwind == UNWIND_AUTO ? method.frame_pointers : trace->unwind == UNWIND_KERNEL);
+    settings->sample_count = trace->sample;
+    settings->sample_bytes = method.sample_bytes && !request.exact;
+    allocs->sampled_by_bytes |= settings->sample_bytes;
+    if (!tracer->status.estimate)
+        tracer->status.estimate = describe_estimate(trace, &method);
+    log_verbose("stacks are %s", settings->walk_frames ? "walked in BPF, by frame pointers"
+                                                       : "copied, and unwound in oldtrace");
+    size_rings(tracer, &method, settings);
+    return 0;
+}
+
+static int deliver(struct tracer *tracer, struct target *target, struct allocation *allocation)
+{
+    const struct allocs *allocs = tracer->tool->state;
+
+    if (target->runtime->decode_alloc)
+        target->runtime->decode_alloc(target->tracee, allocation);
+    if (allocation->objects <= 0)
+        return 0;
+
+    struct alloc_sample sample = {
+        .source = {target->pid, allocation->hit ? allocation->hit->tid : target->pid, target->comm},
+        .root = allocation->class_name ? allocation->class_name : target->comm,
+        .stack = allocation->stack,
+        .objects = allocation->objects,
+        .bytes = allocation->bytes};
+    tracer->losses.counts[LOSS_CUT_STACKS] += allocation->stack->cut;
+    return allocs->trace->sample_taken(tracer->observer->context, &sample);
+}
+
+/* A runtime that surveys its allocations first gets them all at once, in flush(). */
+static int take(struct tracer *tracer, struct target *target, struct allocation *allocation)
+{
+    const struct stack *stack = allocation->stack;
+    struct held_key key;
+
+    if (!target->runtime->survey_alloc)
+        return deliver(tracer, target, allocation);
+    memset(&key, 0, offsetof(struct held_key, stack.frames));
+    key.site = allocation->site;
+    key.kind = allocation->kind;
+    key.class_name = allocation->class_name;
+    key.stack.depth = stack->depth;
+    key.stack.cut = stack->cut;
+    memcpy(key.stack.frames, stack->frames, stack->depth * sizeof(*stack->frames));
+
+    size_t key_size = (char *)&key.stack.frames[stack->depth] - (char *)&key;
+    struct held *held = table_put(&target->held, &key, key_size, sizeof(*held));
+    if (!held)
+        return error_no_memory();
+    held->objects += allocation->objects;
+    held->bytes += allocation->bytes;
+    held->extra += allocation->extra;
+    return 0;
+}
+
+static struct allocation allocation_of(const struct held *held, struct held_key *key)
+{
+    size_t size;
+    const void *bytes = table_key(held, &size);
+
+    memcpy(key, bytes, size);
+    return (struct allocation){.site = key->site,
+                               .kind = key->kind,
+                               .extra = held->extra,
+                               .objects = held->objects,
+                               .bytes = held->bytes,
+                               .class_name = key->class_name,
+                               .stack = &key->stack};
+}
+
+static int flush(struct tracer *tracer, struct target *target)
+{
+    struct allocation allocation;
+    struct held_key key;
+    int err = 0;
+
+    for (struct held *held = table_first(&target->held); held; held = table_next(held)) {
+        allocation = allocation_of(held, &key);
+        target->runtime->survey_alloc(target->tracee, &allocation);
+    }
+    for (struct held *held = table_first(&target->held); !err && held; held = table_next(held)) {
+        allocation = allocation_of(held, &key);
+        err = deliver(tracer, target, &allocation);
+    }
+    table_clear(&target->held);
+    return err;
+}
+
+static struct allocation allocation_at(const struct site *site, const uint64_t sums[SUM_COUNT],
+                                       struct stack *stack)
+{
+    stack->depth = 0;
+    stack->cut = false;
+    return (struct allocation){.site = site,
+                               .objects = (double)sums[SUM_OBJECTS] / (1 << OBJECT_FRACTION_BITS),
+                               .bytes = (double)sums[SUM_BYTES],
+                               .extra = sums[SUM_EXTRA],
+                               .stack = stack};
+}
+
+static int take_record(struct tracer *tracer, struct target *target,
+                       const struct deployed_site *site, const struct event *event)
+{
+    struct alloc_record record;
+    struct stack stack;
+
+    if (!site || !arm_tracee(tracer, target, site->deployment)) {
+        tracer->losses.undecoded += site != NULL;
+        return 0;
+    }
+    memcpy(&record, event->data, sizeof(record));
+
+    struct hit hit = tracer_hit(tracer, site->site, event);
+    struct allocation allocation = allocation_at(
+        site->site, (uint64_t[SUM_COUNT]){record.objects, record.bytes, record.extra}, &stack);
+    allocation.kind = hit.args[ALLOC_KIND];
+    allocation.class_name = *hit.texts[0] ? hit.texts[0] : NULL;
+    allocation.hit = &hit;
+    if (event->has_user_stack)
+        space_unwind(target->space, &event->user_stack, &stack);
+    else
+        stack.cut = true;
+    return tracer_delivered(tracer, take(tracer, target, &allocation));
+}
+
+/* Chunks are linked from the outermost, and a stack starts with the innermost. */
+static void name_chunks(struct tracer *tracer, struct space *space, uint64_t hash,
+                        struct stack *stack)
+{
+    struct chunk chunks[STACK_CHUNKS];
+    size_t count = 0;
+
+    while (hash && count < STACK_CHUNKS &&
+           maps_lookup(tracer->maps, MAP_CHUNKS, &hash, &chunks[count]))
+        hash = chunks[count++].inner;
+    stack->cut = hash != 0;
+    while (count-- && !stack->cut) {
+        const uint64_t *frames = chunks[count].frames;
+
+        for (int i = 0; i < CHUNK_FRAMES && frames[i]; i++) {
+            if (!space_push_frame(space, frames[i], stack->depth > 0, stack))
+                return;
+        }
+    }
+}
+
+static int take_gain(struct tracer *tracer, struct target *target, const struct total_key *key,
+                     const struct total *gain)
+{
+    const struct deployed_site *site = registry_site(&tracer->registry, key->id);
+    struct stack stack;
+
+    if (!site || !arm_tracee(tracer, target, site->deployment)) {
+        tracer->losses.undecoded += gain->sums[SUM_OBJECTS] >> OBJECT_FRACTION_BITS;
+        return 0;
+    }
+    struct allocation allocation = allocation_at(site->site, gain->sums, &stack);
+    allocation.class_name = key->parts[0] ? maps_text(tracer->maps, key->parts[0]) : NULL;
+    allocation.kind = key->parts[1];
+    name_chunks(tracer, target->space, key->parts[2], &stack);
+    stack.cut |= key->detail;
+    return take(tracer, target, &allocation);
+}
+
+static int collect(struct tracer *tracer)
+{
+    return totals_collect(tracer, take_gain);
+}
+
+/* Steers the bytes between samples towards a steady rate. Bursts are BPF's to deal with. */
+static int pace(struct tracer *tracer)
+{
+    struct allocs *allocs = tracer->tool->state;
+    uint64_t now_ns = clock_now_ns(), records = events_received(tracer->events);
+
+    if (!allocs->sampled_by_bytes || tracer->stopped_ns)
+        return 0;
+    if (now_ns - allocs->paced_ns >= PACE_EVERY_NS) {
+        uint64_t wanted = (now_ns - allocs->paced_ns) * SAMPLES_PER_SECOND / NS_PER_SECOND;
+        uint64_t taken = records - allocs->paced_records;
+
+        if (allocs->paced_ns && taken > wanted)
+            allocs->period *= 2 * taken / wanted;
+        else if (taken < wanted / 4 && allocs->period > 1)
+            allocs->period /= 2;
+        allocs->period = allocs->period < LONGEST_PERIOD ? allocs->period : LONGEST_PERIOD;
+        allocs->paced_ns = now_ns;
+        allocs->paced_records = records;
+    }
+    return events_pace(tracer->events, allocs->period);
+}
+
+int trace_alloc(const struct run_config *config, const struct alloc_trace *trace,
+                const struct run_observer *observer)
+{
+    struct allocs allocs = {.trace = trace, .period = 1};
+    struct tool tool = {
+        .state = &allocs,
+        .activity = ACTIVITY_ALLOC,
+        .needs_runtime = true,
+        .runtime = trace->runtime,
+        .takes_native = true,
+        .names_addresses = true,
+        .rings = {.ring_bytes = SAMPLED_RING_BYTES, .stack_bytes = run_stack_bytes(config)},
+        .silence = "the target allocated too little meanwhile; trace it for longer or under load, "
+                   "or see every allocation with -s 1",
+        .plan = plan_alloc,
+        .record = take_record,
+        .drained = pace,
+        .collect = collect,
+        .flush = flush,
+    };
+
+    if (trace->sample == 1)
+        tool.silence = "the target allocated nothing meanwhile; trace it for longer, or under load";
+    return tracer_run(config, &tool, observer);
+}

@@ -1,0 +1,237 @@
+#include "probes/deployment.h"
+
+#include <inttypes.h>
+
+#include "compat/array.h"
+#include "compat/error.h"
+#include "compat/features.h"
+
+const struct deployed_site *registry_site(const struct registry *registry, uint32_t id)
+{
+    return table_get(&registry->sites, &id, sizeof(id));
+}
+
+const char *registry_label(const struct registry *registry, uint32_t id)
+{
+    return id - LABEL_FIRST < registry->label_count ? registry->labels[id - LABEL_FIRST] : NULL;
+}
+
+void registry_clear(struct registry *registry)
+{
+    table_clear(&registry->sites);
+    table_clear(&registry->label_ids);
+    free(registry->labels);
+}
+
+/* 0 without memory. A method's enter and leave must agree, so sites with texts share one label. */
+static uint32_t label_id(struct registry *registry, const struct site *site)
+{
+    bool method = site->action == SITE_METHOD_ENTER || site->action == SITE_METHOD_LEAVE;
+    const char *label = method || !site->label ? "" : site->label;
+    uint32_t *id = table_put(&registry->label_ids, &label, sizeof(label), sizeof(*id));
+
+    if (id && !*id) {
+        const char **slot = array_push(registry->labels, registry->label_count);
+
+        if (!slot)
+            return 0;
+        *slot = label;
+        *id = LABEL_FIRST + registry->label_count - 1;
+    }
+    return id ? *id : 0;
+}
+
+static int locate(const struct site *site, struct probe *probe)
+{
+    struct elf_file *file = site->module.file;
+
+    *probe = (struct probe){.kind = site->kind, .name = site->kernel_name, .file_fd = -1};
+    if (!site_is_user(site))
+        return 0;
+    probe->name = site->module.path;
+    probe->file_fd = elf_file_fd(file);
+    probe->semaphore_address = site->semaphore + site->module.bias;
+    if (!elf_file_is_code(file, site->address) ||
+        elf_file_offset(file, site->address, &probe->offset) ||
+        (site->semaphore && elf_file_offset(file, site->semaphore, &probe->semaphore_offset)))
+        return error_set(ENOEXEC,
+                         "%s places a probe at 0x%" PRIx64 ", outside its code or data; the file "
+                         "is damaged, so install it again",
+                         probe->name, site->address);
+    return 0;
+}
+
+static int attach_site(struct deployment *deployment, size_t index)
+{
+    const struct site *site = &deployment->plan.sites[index];
+    uint32_t label = label_id(deployment->registry, site);
+    struct probe probe;
+    int err = label ? locate(site, &probe) : error_no_memory();
+
+    if (err)
+        return err;
+    probe.attach_type = probe_set_attach_type(deployment->probes, site->kind);
+    deployment->settings.attach_type = probe.attach_type;
+    probe.program_fd = program_load(deployment->registry->maps, &deployment->settings, site,
+                                    deployment->first_site + index, label);
+    return probe.program_fd < 0 ? probe.program_fd : probe_set_add(deployment->probes, &probe);
+}
+
+static bool is_enter(const struct site *site)
+{
+    return site->action == SITE_CALL_ENTER || site->action == SITE_METHOD_ENTER;
+}
+
+/*
+ * Entries come last, so that no call is seen to start whose end cannot be seen. Of two probes on
+ * one instruction the later runs first, which suits a function that only returns.
+ */
+static int attach(struct deployment *deployment)
+{
+    int err =
+        probe_set_open(deployment->process, deployment->settings.inherited, &deployment->probes);
+
+    for (int entries = 0; entries <= 1; entries++) {
+        for (size_t i = 0; !err && i < deployment->plan.count; i++) {
+            if (is_enter(&deployment->plan.sites[i]) == entries)
+                err = attach_site(deployment, i);
+        }
+    }
+    if (err)
+        deployment_detach(deployment);
+    return err;
+}
+
+static int register_sites(struct deployment *deployment)
+{
+    struct registry *registry = deployment->registry;
+
+    deployment->first_site = registry->last_site + 1;
+    registry->last_site += deployment->plan.count;
+    for (size_t i = 0; i < deployment->plan.count; i++) {
+        uint32_t id = deployment->first_site + i;
+        struct deployed_site *entry = table_put(&registry->sites, &id, sizeof(id), sizeof(*entry));
+
+        if (!entry)
+            return error_no_memory();
+        *entry = (struct deployed_site){&deployment->plan.sites[i], deployment};
+    }
+    return 0;
+}
+
+int deployment_open(struct registry *registry, pid_t pid, struct plan *plan,
+                    const struct program_settings *settings, struct deployment **opened)
+{
+    struct deployment *deployment = malloc(sizeof(*deployment));
+
+    if (!deployment) {
+        plan_clear(plan);
+        return error_no_memory();
+    }
+    *deployment = (struct deployment){
+        .plan = *plan, .settings = *settings, .registry = registry, .holders = 1};
+    *plan = (struct plan){0};
+    for (size_t i = 0; i < deployment->plan.count; i++) {
+        struct site *site = &deployment->plan.sites[i];
+
+        if (site_is_user(site)) {
+            site->module.path = elf_file_path(elf_file_hold(site->module.file));
+            deployment->settings.notes_goroutines |= site->action == SITE_GOROUTINE;
+        }
+    }
+    int err = register_sites(deployment);
+    if (!err && pid)
+        err = process_open(pid, &deployment->process);
+    if (!err)
+        err = attach(deployment);
+    if (err)
+        deployment_close(deployment);
+    else
+        *opened = deployment;
+    return err;
+}
+
+void deployment_set_runtime(struct deployment *deployment, const struct runtime *runtime,
+                            const struct module *module)
+{
+    deployment->runtime = runtime;
+    deployment->module = *module;
+    deployment->module.path = elf_file_path(elf_file_hold(module->file));
+}
+
+struct deployment *deployment_hold(struct deployment *deployment)
+{
+    deployment->holders++;
+    return deployment;
+}
+
+void deployment_close(struct deployment *deployment)
+{
+    if (!deployment || --deployment->holders)
+        return;
+    deployment_detach(deployment);
+    for (size_t i = 0; i < deployment->plan.count; i++) {
+        uint32_t id = deployment->first_site + i;
+        void *entry = table_get(&deployment->registry->sites, &id, sizeof(id));
+
+        if (entry)
+            table_remove(&deployment->registry->sites, entry);
+        if (site_is_user(&deployment->plan.sites[i]))
+            elf_file_close(deployment->plan.sites[i].module.file);
+    }
+    if (deployment->runtime)
+        elf_file_close(deployment->module.file);
+    if (deployment->process)
+        process_close(deployment->process);
+    plan_clear(&deployment->plan);
+    free(deployment);
+}
+
+void deployment_detach(struct deployment *deployment)
+{
+    probe_set_close(deployment->probes);
+    deployment->probes = NULL;
+}
+
+int deployment_reattach(struct deployment *deployment)
+{
+    deployment_detach(deployment);
+    return attach(deployment);
+}
+
+bool deployment_has_semaphores(const struct deployment *deployment)
+{
+    for (size_t i = 0; i < deployment->plan.count; i++) {
+        if (deployment->plan.sites[i].semaphore)
+            return true;
+    }
+    return false;
+}
+
+/* Run-time addresses, which differ after an exec, can only be in constants. */
+static bool same_site(const struct site *a, const struct site *b)
+{
+    for (int i = 0; i < SITE_ARGS; i++) {
+        if (a->args[i].constant != b->args[i].constant)
+            return false;
+    }
+    for (int i = 0; i < SITE_SKIPS; i++) {
+        if (a->skips[i].low != b->skips[i].low ||
+            a->skips[i].value.constant != b->skips[i].value.constant)
+            return false;
+    }
+    return a->module.file == b->module.file && a->address == b->address && a->kind == b->kind &&
+           a->action == b->action;
+}
+
+bool deployment_serves(const struct deployment *deployment, const struct plan *plan)
+{
+    if (!deployment->probes || plan->count != deployment->plan.count ||
+        (deployment_has_semaphores(deployment) && !feature_available(FEATURE_KERNEL_SEMAPHORES)))
+        return false;
+    for (size_t i = 0; i < plan->count; i++) {
+        if (!same_site(&plan->sites[i], &deployment->plan.sites[i]))
+            return false;
+    }
+    return true;
+}
