@@ -24,7 +24,8 @@ static void append(const char *piece, size_t length, void *context)
 
     if (length >= sizeof(output->text) - output->length)
         longjmp(output->too_long, 1);
-    memcpy(output->text + output->length, piece, length);
+    if (length)
+        memcpy(output->text + output->length, piece, length);
     output->length += length;
 }
 
