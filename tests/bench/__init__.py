@@ -1,0 +1,1 @@
+"""Measures what oldtrace costs, beside BCC, bpftrace and an empty probe."""

@@ -1,0 +1,359 @@
+"""The benchmark's rows. Each starts a workload, names the tracers, and states its goals."""
+
+import re
+import signal
+import statistics
+import tempfile
+from pathlib import Path
+from typing import Callable, Optional, Sequence
+
+from harness import Result, Target, tool
+
+from .measure import TIMEOUT, UNTRACED, Bench, Check, Samples, Tool, Work, Workload, expect
+from .report import Report, added, number, ratio, series
+from .tools import (
+    BCC,
+    BPFTRACE,
+    FLOOR,
+    OURS,
+    PROGRAMS,
+    bcc,
+    bpftrace,
+    first_instruction,
+    floor,
+    oldtrace,
+    usdt_sites,
+)
+
+JDK = Path("/usr/lib/jvm/java-17-openjdk-amd64")
+NEW_TLAB = "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassPP12HeapWordImplmmP10JavaThread"
+REFILL = "runtime.(*mcache).refill"
+STACKCOUNT_VALUE = r"^ +(\d+)$"
+BPFTRACE_VALUE = r"^(?:@\w*(?:\[.*\])?|\]): (\d+)$"
+# Debian's ugc prints None for every description, so its rows are known by their times.
+UGC_ROW = r"\n\d+\.\d{3} +\d+\.\d\d "
+# What counts as flat, and as linear over a tenfold step.
+FLAT, LINEAR = 1.25, 12.5
+
+Row = Callable[[Bench, Report], None]
+ROWS: dict[str, Row] = {}
+
+
+def row(function: Row) -> Row:
+    ROWS[function.__name__.replace("_", "-")] = function
+    return function
+
+
+def timed(target: Target) -> Workload:
+    return lambda count: Work(count, int(target.go(str(count), TIMEOUT)))
+
+
+def sums(pattern: str, slack: int = 0) -> Check:
+    """The numbers that the pattern finds in stdout must add up to the operations."""
+
+    def check(result: Result, work: Work) -> None:
+        total = sum(map(int, re.findall(pattern, result.stdout, re.MULTILINE)))
+        expect("events", total, work.operations + slack / 2, slack / 2)
+
+    return check
+
+
+def lines(pattern: str, truth: Optional[int] = None) -> Check:
+    def check(result: Result, work: Work) -> None:
+        expect("rows", len(re.findall(pattern, result.stdout)), truth or work.operations)
+
+    return check
+
+
+def compare_added_cost(
+    report: Report, what: str, samples: Samples, cheaper: float, over_floor: Optional[float]
+) -> None:
+    ours = added(samples, OURS)
+    report.goal(f"{what}: BCC's cost over ours", ratio(added(samples, BCC), ours), at_least=cheaper)
+    report.goal(f"{what}: bpftrace's cost over ours", ratio(added(samples, BPFTRACE), ours))
+    report.goal(
+        f"{what}: our cost over the floor", ratio(ours, added(samples, FLOOR)), at_most=over_floor
+    )
+
+
+def stack_counters(pid: int, program: Path, checks: Sequence[Check], share: float) -> list[Tool]:
+    """How BCC and bpftrace profile a Go program's allocations."""
+    function = f"{program}:runtime.mallocgc"
+    return [
+        bcc("stackcount-bpfcc", ["-U", "-p", pid, function], checks[0], share=share),
+        bpftrace(pid, f"uprobe:{function} {{ @[ustack] = count(); }}", checks[1], share=share),
+    ]
+
+
+@row
+def alloc_exact(bench: Bench, report: Report) -> None:
+    program = PROGRAMS / "loop"
+    target = bench.lab.start(program)
+
+    def exact(result: Result, work: Work) -> None:
+        expect("allocations", result.folded_total("main.allocate"), work.operations)
+
+    # The rivals' totals include the few allocations that read and answer a line.
+    checks = [sums(STACKCOUNT_VALUE, slack=200), sums(BPFTRACE_VALUE, slack=200)]
+    tools = [
+        oldtrace(target.pid, ["alloc", "-s", 1, "-f"], exact),
+        floor(target.pid, program, [first_instruction(program, "runtime.mallocgc", "jbe")], 1),
+        *stack_counters(target.pid, program, checks, share=0.1),
+    ]
+    samples = bench.compare(timed(target), tools, 500_000, rounds=7)
+    compare_added_cost(report, "`alloc -s 1`, Go loop", samples, cheaper=8, over_floor=1.5)
+    report.side_by_side("`alloc -s 1`, Go loop: ns an allocation", samples)
+
+
+@row
+def alloc_estimate(bench: Bench, report: Report) -> None:
+    program = PROGRAMS / "loop"
+    target = bench.lab.start(program)
+
+    def close(result: Result, work: Work) -> None:
+        truth = 64 * work.operations
+        expect("bytes", result.folded_total("main.allocate"), truth, truth / 10)
+
+    tools = [
+        oldtrace(target.pid, ["alloc", "--bytes", "-f"], close),
+        floor(target.pid, program, [first_instruction(program, REFILL, "jbe")], 1 / 200),
+    ]
+    samples = bench.compare(timed(target), tools, 15_000_000, rounds=9)
+    slowdown = ratio(series(samples, OURS), series(samples, UNTRACED))
+    report.goal("`alloc`, Go loop: time over untraced", slowdown, at_most=1.35)
+    report.side_by_side("`alloc`, Go loop: ns an allocation", samples)
+
+
+def collections(pattern: str) -> Check:
+    """A collection at either end of the run may be seen by one side only."""
+
+    def check(result: Result, work: Work) -> None:
+        expect("collections", len(re.findall(pattern, result.stdout)), work.collections, 1)
+
+    return check
+
+
+def load_service(
+    bench: Bench, report: Report, what: str, server: Target, pause: str, others: Sequence[Tool]
+) -> None:
+    client = timed(bench.lab.start(PROGRAMS / "client", server.ready))
+
+    def workload(count: int) -> Work:
+        before = server.go().split()
+        work = client(count)
+        after = server.go().split()
+        work.allocated, work.collections = (int(a) - int(b) for a, b in zip(after, before))
+        return work
+
+    def close(result: Result, work: Work) -> None:
+        expect("bytes", result.folded_total(), work.allocated, work.allocated / 10)
+
+    tools = [
+        oldtrace(server.pid, ["alloc", "--bytes", "-f"], close, name="alloc"),
+        oldtrace(server.pid, ["gc"], collections(pause), name="gc"),
+        *others,
+    ]
+    # The JIT compiler and the heap's size need time to settle.
+    workload(bench.size(100_000))
+    samples = bench.compare(workload, tools, 15_000, rounds=15)
+    for name in ("alloc", "gc", FLOOR):
+        shares = ratio(series(samples, UNTRACED), series(samples, name))
+        report.goal(
+            f"{name if name == FLOOR else f'`{name}`'}, {what}: throughput lost",
+            [100 * (1 - share) for share in shares],
+            at_most=None if name == FLOOR else 3,
+            unit="%",
+        )
+    # The rivals profile allocations in Go, and collections in Java.
+    for name, has_rivals in (("alloc", "Go" in what), ("gc", "Java" in what)):
+        shown = samples if has_rivals else {key: samples[key] for key in (UNTRACED, name)}
+        report.side_by_side(f"`{name}`, {what}: ns a request", shown, ours=name)
+
+
+@row
+def go_service(bench: Bench, report: Report) -> None:
+    program = PROGRAMS / "service"
+    server = bench.lab.start(program)
+
+    def busy(pattern: str) -> Check:
+        def check(result: Result, work: Work) -> None:
+            total = sum(map(int, re.findall(pattern, result.stdout, re.MULTILINE)))
+            assert total >= 20 * work.operations, f"allocations: {total}, under one an item"
+
+        return check
+
+    others = [
+        floor(server.pid, program, [first_instruction(program, REFILL, "jbe")], 0.1),
+        *stack_counters(server.pid, program, [busy(STACKCOUNT_VALUE), busy(BPFTRACE_VALUE)], 0.05),
+    ]
+    load_service(bench, report, "Go service", server, "mark termination", others)
+
+
+@row
+def java_service(bench: Bench, report: Report) -> None:
+    server = bench.lab.start(JDK / "bin/java", "-Xms256m", "-Xmx256m", "-cp", PROGRAMS, "Service")
+    libjvm = JDK / "lib/server/libjvm.so"
+
+    def a_row_each(result: Result, work: Work) -> None:
+        rows = len(re.findall(UGC_ROW, result.stdout))
+        assert rows >= work.collections, f"collections: {rows} rows for {work.collections}"
+
+    others = [
+        floor(server.pid, libjvm, [first_instruction(libjvm, NEW_TLAB, "push")], 0),
+        bcc("ugc", ["-l", "java", server.pid], a_row_each),
+    ]
+    load_service(bench, report, "Java service", server, "GC pause", others)
+
+
+@row
+def slow(bench: Bench, report: Report) -> None:
+    program = PROGRAMS / "native"
+    target = bench.lab.start(program)
+    function, push = f"{program}:work", first_instruction(program, "work", "push")
+    # native.c's five slow calls return this. Any other call can be slow by being preempted.
+    marked = lines(r" 5107\b", 5)
+    script = f"""uprobe:{function} {{ @start[tid] = nsecs; }}
+        uretprobe:{function} /@start[tid]/ {{
+            $time = nsecs - @start[tid];
+            delete(@start[tid]);
+            if ($time > 1000000) {{ printf("%s %d %x\\n", comm, $time, retval); }}
+        }}"""
+    tools = [
+        oldtrace(target.pid, ["slow", function], marked),
+        floor(target.pid, program, [push, f"r{push}"], 2),
+        bcc("funcslower-bpfcc", ["-m", 1, "-p", target.pid, function], marked, share=0.1),
+        bpftrace(target.pid, script, marked, share=0.1),
+    ]
+    samples = bench.compare(timed(target), tools, 400_000, rounds=7)
+    compare_added_cost(report, "`slow`, `endbr64; push`", samples, cheaper=5, over_floor=None)
+    report.side_by_side("`slow`, `endbr64; push`: ns a call", samples)
+
+
+@row
+def php_calls(bench: Bench, report: Report) -> None:
+    program, source = PROGRAMS / "php", Path(__file__).parent / "workloads/calls.php"
+    target = bench.lab.start(program, "-n", source, env={"USE_ZEND_DTRACE": "1"})
+    counted = sums(r"^Cart\.total +(\d+)")
+    script = f"""usdt:{program}:function__entry {{ @start[tid] = nsecs; }}
+        usdt:{program}:function__return /@start[tid]/ {{
+            @calls[str(arg3), str(arg0)] = stats(nsecs - @start[tid]);
+            delete(@start[tid]);
+        }}"""
+    sites = usdt_sites(program, "function__entry", "function__return")
+    tools = [
+        oldtrace(target.pid, ["calls", "-L", "-l", "php"], counted),
+        floor(target.pid, program, sites, 2),
+        bcc("ucalls", ["-L", "-l", "php", target.pid], counted),
+        bpftrace(target.pid, script, sums(r"Cart, total\]: count (\d+)")),
+    ]
+    samples = bench.compare(timed(target), tools, 300_000, rounds=7)
+    compare_added_cost(report, "`calls -L`, PHP", samples, cheaper=1, over_floor=1.25)
+    report.side_by_side("`calls -L`, PHP: ns a call", samples)
+
+
+@row
+def start_up(bench: Bench, report: Report) -> None:
+    program, source = PROGRAMS / "python3", Path(__file__).parent / "workloads/collect.py"
+    target = bench.lab.start(program, "-IS", source)
+    counted = lines("gen 2 GC collected")
+    script = f"""usdt:{program}:gc__start {{ @start = nsecs; @generation = arg0; }}
+        usdt:{program}:gc__done {{
+            printf("%d gen %d GC collected %d\\n", nsecs - @start, @generation, arg0);
+        }}"""
+    tools = [
+        oldtrace(target.pid, ["gc", "-l", "python"], counted),
+        floor(target.pid, program, usdt_sites(program, "gc__start", "gc__done"), 2),
+        bcc("ugc", ["-l", "python", target.pid], lines(UGC_ROW)),
+        bpftrace(target.pid, script, counted),
+    ]
+    samples = bench.compare(timed(target), tools, 64, rounds=7)
+    for figure, what, unit, goal in (
+        ("attach_ms", "time from exec to probes live", "ms", 20),
+        ("peak_mb", "peak memory", "MB", 10),
+    ):
+        for rival, least in ((BCC, goal), (BPFTRACE, None)):
+            values = ratio(series(samples, rival, figure), series(samples, OURS, figure))
+            report.goal(f"`gc`, Python, {what}: {rival}'s over ours", values, at_least=least)
+        report.side_by_side(f"`gc`, Python: {what}, {unit}", samples, figure)
+
+
+@row
+def unwind(bench: Bench, report: Report) -> None:
+    program = PROGRAMS / "stacks"
+    target = bench.lab.start(program)
+    count = bench.size(20_000)
+    # From the probed function, through the 25 frames that lead to it, to main.
+    whole = r"\btouch\b.*\n(?:.*\b(?:descend|go_left|go_right)\b.*\n){25}.*\bmain\b"
+
+    with tempfile.TemporaryDirectory() as folder:
+        data = f"{folder}/perf.data"
+        recorder = bench.lab.spawn(
+            *(tool("perf"), "record", "-p", target.pid, "-e", "page-faults", "-c", 1, "-m", 4096),
+            *("--call-graph", "dwarf", "--no-buildid", "--no-bpf-event", "-o", data),
+            *("--delay", -1, "--control", "fd:0"),
+        )
+        recorder.send("enable")
+        recorder.expect("Events enabled")
+        timed(target)(count)
+        recorder.signal(signal.SIGINT)
+        recorder.wait_exit()
+
+        def cpu_us_each(*command: object) -> float:
+            seconds, stacks = bench.cpu_of(*command)
+            expect(f"whole stacks from {command[0]}", len(re.findall(whole, stacks)), count)
+            return seconds * 1e6 / count
+
+        tracer = oldtrace(target.pid, ["slow", "-u", 0, "-U", f"{program}:touch"], lines(whole))
+        perf, same, live = [], [], []
+        for _ in range(bench.rounds(3)):
+            perf.append(cpu_us_each(tool("perf"), "script", "-i", data, "--no-inline", "-Fip,sym"))
+            same.append(cpu_us_each(PROGRAMS / "unwind_samples", data))
+            live.append(bench.trace(timed(target), tracer, count).cpu_us_each)
+
+    report.goal("Unwinding perf's samples: our rate over `perf script`'s", ratio(perf, same), 5)
+    report.goal("The same stacks through all of `slow -U`, likewise", ratio(perf, live))
+    theirs = number(statistics.median(perf))
+    report.ours_alone(f"Unwinding perf's samples: CPU µs a stack (`perf script`: {theirs})", same)
+    report.ours_alone("The same stacks through all of `slow -U`: CPU µs a stack", live)
+
+
+@row
+def threads(bench: Bench, report: Report) -> None:
+    program = PROGRAMS / "native"
+    function, push = f"{program}:step_000", first_instruction(program, "step_000", "push")
+    runs = {}
+    for count in (1, 2, 64):
+        target = bench.lab.start(program, "threads", count)
+        counted = sums(r"step_000 +(\d+)")
+        script = f"uprobe:{function} {{ @ = count(); }}"
+        tools = [
+            oldtrace(target.pid, ["calls", "--func", function], counted),
+            floor(target.pid, program, [push], 1),
+            bcc("funccount-bpfcc", ["-p", target.pid, function], counted, share=0.1),
+            bpftrace(target.pid, script, sums(BPFTRACE_VALUE), share=0.1),
+        ]
+        runs[count] = bench.compare(timed(target), tools, 400_000, rounds=5)
+        report.side_by_side(f"`calls --func`, threads: {count}: CPU ns a call", runs[count])
+    for name, most in ((OURS, FLAT), (FLOOR, None)):
+        growth = ratio(added(runs[64], name), added(runs[1], name))
+        report.goal(f"Cost of an event with 64 threads over 1: {name}", growth, at_most=most)
+
+
+@row
+def functions(bench: Bench, report: Report) -> None:
+    program = PROGRAMS / "native"
+    runs = {}
+    for count, glob in ((1, "000"), (100, "0??"), (1000, "???")):
+        target = bench.lab.start(program, "functions", count)
+        arguments = ["calls", "--func", f"{program}:step_{glob}"]
+        tools = [oldtrace(target.pid, arguments, sums(r"step_\d+ +(\d+)"))]
+        runs[count] = samples = bench.compare(timed(target), tools, 400_000, rounds=3)
+        what = f"`calls --func`, functions: {count:,}"
+        report.side_by_side(f"{what}: CPU ns a call", samples)
+        report.side_by_side(f"{what}: ms to attach", samples, "attach_ms")
+        report.side_by_side(f"{what}: ms to detach", samples, "detach_ms")
+    growth = ratio(added(runs[1000], OURS), added(runs[1], OURS))
+    report.goal("Cost of an event with 1,000 functions over 1", growth, at_most=FLAT)
+    for verb in ("attach", "detach"):
+        growth = ratio(*(series(runs[count], OURS, f"{verb}_ms") for count in (1000, 100)))
+        report.goal(f"Time to {verb} with 1,000 functions over 100", growth, at_most=LINEAR)
