@@ -9,11 +9,16 @@ ALIASES ?= ugc ucalls funcslower
 bin = $(DESTDIR)$(BINDIR)
 data = $(DESTDIR)$(DATADIR)
 
-install: $(BUILD)/stripped/oldtrace
+# The binary writes its own man page and completions, from its tables of options.
+$(BUILD)/generated/%: oldtrace
+	@mkdir -p $(@D)
+	./oldtrace --generate $* >$@
+
+install: $(BUILD)/stripped/oldtrace $(addprefix $(BUILD)/generated/,man bash zsh)
 	install -D -m 755 $< '$(bin)/oldtrace'
-	install -D -m 644 man/oldtrace.1 '$(data)/man/man1/oldtrace.1'
-	install -D -m 644 completions/oldtrace.bash '$(data)/bash-completion/completions/oldtrace'
-	install -D -m 644 completions/_oldtrace '$(data)/zsh/$(ZSH_FOLDER)/_oldtrace'
+	install -D -m 644 $(BUILD)/generated/man '$(data)/man/man1/oldtrace.1'
+	install -D -m 644 $(BUILD)/generated/bash '$(data)/bash-completion/completions/oldtrace'
+	install -D -m 644 $(BUILD)/generated/zsh '$(data)/zsh/$(ZSH_FOLDER)/_oldtrace'
 	install -D -m 644 -t '$(data)/doc/oldtrace' LICENSE $(wildcard README.md)
 	install -D -m 644 -t '$(data)/doc/oldtrace/docs' $(wildcard docs/*.*)
 	@for name in $(ALIASES); do \
