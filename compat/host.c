@@ -18,6 +18,7 @@
 #include "compat/features.h"
 #include "compat/file.h"
 #include "compat/kernel_version.h"
+#include "compat/mount.h"
 #include "compat/proc_text.h"
 
 /* The kernel gives its initial namespaces fixed inode numbers. */
@@ -181,13 +182,23 @@ size_t host_lockable_bytes(void)
     return limit.rlim_cur;
 }
 
+static int read_lockdown(char **text)
+{
+    if (file_read(AT_FDCWD, "/sys/kernel/security/lockdown", text, NULL) == 0)
+        return 0;
+    int directory = mount_privately("securityfs");
+    int err = file_read(directory, "lockdown", text, NULL);
+    file_close(&directory);
+    return err;
+}
+
 const char *host_lockdown(void)
 {
     static const char *const MODES[] = {"integrity", "confidentiality"};
     const char *mode = NULL;
     char *text;
 
-    if (file_read(AT_FDCWD, "/sys/kernel/security/lockdown", &text, NULL))
+    if (read_lockdown(&text))
         return NULL;
     /* The file lists every mode, with the current one in brackets. */
     const char *current = strchr(text, '[');
@@ -197,6 +208,13 @@ const char *host_lockdown(void)
     }
     free(text);
     return mode;
+}
+
+bool host_is_confidential(void)
+{
+    const char *mode = host_lockdown();
+
+    return mode && strcmp(mode, "confidentiality") == 0;
 }
 
 long host_setting(const char *name, long fallback)

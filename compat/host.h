@@ -26,8 +26,10 @@ bool host_under_seccomp(void);
 bool host_kills_for(long system_call);
 /* Fails, with cause and remedy, if the first step of tracing would get oldtrace killed. */
 int host_check(void);
-/* "integrity" or "confidentiality"; NULL if lockdown is off or securityfs is not there to ask. */
+/* "integrity" or "confidentiality"; NULL if lockdown is off or securityfs cannot be had. */
 const char *host_lockdown(void);
+/* True in the mode that forbids kernel probes and tracefs. */
+bool host_is_confidential(void);
 /* The number in /proc/sys/kernel/NAME, or fallback. */
 long host_setting(const char *name, long fallback);
 

@@ -84,9 +84,7 @@ static const char *namespace_cause(void)
 
 static const char *lockdown_cause(void)
 {
-    const char *mode = host_lockdown();
-
-    if (!mode || strcmp(mode, "confidentiality") != 0)
+    if (!host_is_confidential())
         return NULL;
     return "kernel lockdown is in confidentiality mode, which forbids it; boot with "
            "lockdown=integrity, or without Secure Boot";

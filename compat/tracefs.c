@@ -3,28 +3,18 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "compat/child.h"
 #include "compat/error.h"
-#include "compat/features.h"
 #include "compat/file.h"
 #include "compat/host.h"
+#include "compat/mount.h"
 #include "compat/proc_text.h"
-
-/* From linux/mount.h, which cannot be included beside every version of sys/mount.h. */
-enum {
-    MOUNT_API_CLOEXEC = 1,
-    MOUNT_API_CREATE = 6,
-};
 
 static bool mounted_privately;
 
@@ -58,60 +48,13 @@ static int find_mounted(bool writable)
     return fd;
 }
 
-static int mount_detached(void)
-{
-    int context = (int)syscall(SYS_fsopen, "tracefs", MOUNT_API_CLOEXEC);
-
-    if (context < 0)
-        return -errno;
-    int fd = (int)syscall(SYS_fsconfig, context, MOUNT_API_CREATE, NULL, NULL, 0);
-    if (fd == 0)
-        fd = (int)syscall(SYS_fsmount, context, MOUNT_API_CLOEXEC, 0);
-    if (fd < 0)
-        fd = -errno;
-    close(context);
-    return fd;
-}
-
-/*
- * Runs in a child that has our descriptors and a mount namespace of its own. /proc serves as the
- * mount point because it is sure to exist, and to be a mount that can be made private.
- */
-static int mount_over_proc(void *slot)
-{
-    if (mount(NULL, "/proc", NULL, MS_PRIVATE, NULL) ||
-        mount("tracefs", "/proc", "tracefs", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
-        return errno;
-    int fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int code = fd < 0 || dup3(fd, *(int *)slot, O_CLOEXEC) < 0 ? errno : 0;
-    file_close(&fd);
-    return code;
-}
-
-/* The namespace ends with the child, and the mount lives on in the descriptor alone. */
-static int mount_in_child(void)
-{
-    int slot = open("/", O_PATH | O_CLOEXEC);
-
-    if (slot < 0)
-        return -errno;
-    int code = child_run(mount_over_proc, &slot, CLONE_FILES | CLONE_NEWNS);
-    if (code == 0)
-        return slot;
-    close(slot);
-    /* It is a seccomp filter that kills the child. */
-    return code == -EINTR ? -EPERM : -abs(code);
-}
-
 static int find_or_mount(void)
 {
     int fd = find_mounted(true);
 
     if (fd >= 0)
         return fd;
-    int mounted = feature_available(FEATURE_DETACHED_MOUNTS) ? mount_detached() : -ENOSYS;
-    if (mounted < 0)
-        mounted = mount_in_child();
+    int mounted = mount_privately("tracefs");
     if (mounted >= 0) {
         log_verbose("tracefs is not mounted: using a private mount");
         mounted_privately = true;
@@ -155,6 +98,8 @@ int tracefs_event_id(const char *group, const char *name)
         return fd;
     snprintf(path, sizeof(path), "events/%s/%s/id", group, name);
     int err = file_read_number(fd, path, &id);
+    if (err == -ENOENT && host_is_confidential())
+        err = -EPERM;
     if (err == -ENOENT)
         return error_set(ENOENT,
                          "this kernel has no tracepoint %s:%s; it takes one built with "

@@ -442,7 +442,8 @@ int probe_check(struct process *process, const struct probe *probe)
 {
     struct semaphore semaphore;
     enum probe_route route;
-    int err = choose_route(probe->kind, false, &route);
+    bool linked = probe_is_user(probe->kind) && feature_available(FEATURE_UPROBE_LINKS);
+    int err = linked ? 0 : choose_route(probe->kind, false, &route);
 
     if (err || !probe_is_user(probe->kind) || !process)
         return err;

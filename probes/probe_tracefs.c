@@ -49,10 +49,9 @@ int probe_tracefs_refuse(enum probe_kind kind)
     int fd = openat(directory, list_of(kind), O_WRONLY | O_APPEND | O_CLOEXEC);
     int code = fd < 0 ? errno : EIO;
     file_close(&fd);
-    if (code != ENOENT)
-        return host_explain(HOST_USE_TRACEFS, code);
-    if (host_lockdown() && !tracefs_has(LOCK_FILE, F_OK))
-        return host_explain(HOST_USE_TRACEFS, EPERM);
+    /* A kernel that was booted into lockdown makes no files in tracefs. */
+    if (code != ENOENT || host_is_confidential())
+        return host_explain(HOST_USE_TRACEFS, code == ENOENT ? EPERM : code);
     if (probe_is_user(kind))
         return error_set(EOPNOTSUPP, "this kernel cannot probe user code; it takes one built with "
                                      "CONFIG_UPROBE_EVENTS");

@@ -83,12 +83,11 @@ static void examine_privileges(struct doctor *doctor)
 
 static void examine_policy(struct doctor *doctor)
 {
-    const char *lockdown = host_lockdown();
-    bool confidential = lockdown && strcmp(lockdown, "confidentiality") == 0;
+    bool confidential = host_is_confidential();
 
     doctor_find(doctor, "policy", confidential ? VERDICT_LIMITED : VERDICT_OK,
                 "perf_event_paranoid %ld, lockdown %s, %s seccomp filter%s",
-                host_setting("perf_event_paranoid", 2), lockdown ?: "off",
+                host_setting("perf_event_paranoid", 2), host_lockdown() ?: "off",
                 host_under_seccomp() ? "a" : "no",
                 confidential ? "; kernel probes and tracefs take lockdown=integrity or less" : "");
     if (!host_sees_initial_pids())
@@ -148,11 +147,20 @@ static void examine_tracefs(struct doctor *doctor)
         doctor_conclude(doctor, "tracefs", 0, state);
 }
 
+static int check_route(enum probe_kind kind)
+{
+    if (host_privilege_lack())
+        return error_set(EPERM, "%s", host_privilege_lack());
+    if (kind == PROBE_KERNEL && host_is_confidential())
+        return host_explain(HOST_OPEN_EVENT, EPERM);
+    return probe_check(NULL, &(struct probe){.kind = kind});
+}
+
 static void examine_probes(struct doctor *doctor)
 {
     static const char PMU[] = "through the perf PMU", TRACEFS[] = "through tracefs";
 
-    doctor_conclude(doctor, "user probes", probe_check(NULL, &(struct probe){.kind = PROBE_USER}),
+    doctor_conclude(doctor, "user probes", check_route(PROBE_USER),
                     text_format("%s; semaphores are %s",
                                 feature_available(FEATURE_UPROBE_LINKS) ? "as BPF links"
                                 : feature_available(FEATURE_UPROBE_PMU) ? PMU
@@ -160,8 +168,7 @@ static void examine_probes(struct doctor *doctor)
                                 feature_available(FEATURE_KERNEL_SEMAPHORES)
                                     ? "raised by the kernel"
                                     : "written through /proc/PID/mem"));
-    doctor_conclude(doctor, "kernel probes",
-                    probe_check(NULL, &(struct probe){.kind = PROBE_KERNEL}),
+    doctor_conclude(doctor, "kernel probes", check_route(PROBE_KERNEL),
                     feature_available(FEATURE_KPROBE_PMU) ? PMU : TRACEFS);
     doctor_conclude(doctor, "system calls", tracefs_event_id("raw_syscalls", "sys_enter"),
                     feature_available(FEATURE_TRACEPOINT_PROGRAMS) ? "counted in the kernel"
