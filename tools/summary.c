@@ -81,9 +81,9 @@ static void add_ending(const struct run_status *status, double max_overhead, str
 
     if (status->end == RUN_OVERHEAD)
         buffer_printf(out,
-                      "Stopped: the probes cost the target more than --max-overhead %g%% of its "
-                      "time; trace less, or allow more.\n",
-                      max_overhead);
+                      "Stopped: the probes cost the target about %.1f%% of its time, more than "
+                      "--max-overhead %g; trace less, or allow more.\n",
+                      status->stopping_percent, max_overhead);
     if (status->command_ended && WIFSIGNALED(result))
         buffer_printf(out, "The command was killed by signal %d (%s).\n", WTERMSIG(result),
                       strsignal(WTERMSIG(result)));
