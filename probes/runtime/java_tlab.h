@@ -9,6 +9,8 @@
 
 #include <stdint.h>
 
+#define TLAB_SIZE_CLASSES 28
+
 struct tlab_sample {
     uint64_t size;
     uint64_t new_tlab;   /* the size of the buffer that was taken for it; 0 if it went outside */
@@ -20,6 +22,8 @@ struct tlab_sample {
 struct tlab_account {
     uint64_t total, free; /* after the last sample */
     uint64_t owed;        /* unseen bytes that no sample has stood for yet */
+    /* The unseen bytes that samples have stood for lately, by the number of bits in their size. */
+    float paid[TLAB_SIZE_CLASSES];
 };
 
 /* The bytes that the sample stands for, its own included. */

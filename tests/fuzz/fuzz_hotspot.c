@@ -1,0 +1,53 @@
+/* The input is a list of changes to a JVM's memory. Whatever they are, reading it ends safely. */
+#include "symbolize/hotspot_vm.h"
+#include "tests/unit/hotspot_model.h"
+
+#define VERSIONS 3
+
+struct change {
+    uint16_t place, value;
+    uint8_t is_pointer;
+} __attribute__((packed));
+
+static void apply(const struct change *change)
+{
+    size_t place = change->place % sizeof(model);
+    uint8_t *bytes = (uint8_t *)&model;
+    /* Pointers into the model make cycles and confuse its types; random ones would only fault. */
+    uint64_t pointer = (uint64_t)(bytes + change->value % sizeof(model));
+
+    if (change->is_pointer % 2)
+        memcpy(bytes + place / 8 * 8, &pointer, sizeof(pointer));
+    else
+        bytes[place] = change->value;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const int32_t versions[VERSIONS] = {17, 21, 25};
+    static struct stack stack;
+    struct hotspot *jvm = model_open();
+    struct hotspot_object object;
+    struct registers frame;
+    uint64_t header[2] = {offsetof(struct model, longs) / 8 | 5ULL << 32}, value;
+
+    jvm->warned = true;
+    model.version = versions[size % VERSIONS];
+    for (; size >= sizeof(struct change); size -= sizeof(struct change)) {
+        apply((const struct change *)data);
+        data += sizeof(struct change);
+    }
+    for (size_t offset = CALL_OFFSET; offset < 64; offset += 17) {
+        if (model_unwind(jvm, offset, ARRAY_SIZE(model.stack), &frame, &stack) == 1)
+            model_require(frame.value[CPU_SP] > (uint64_t)model.stack);
+        for (size_t i = 0; i < stack.depth; i++)
+            model_require(stack.frames[i][0] && hotspot_is_java_frame(jvm, stack.frames[i]));
+    }
+    if (hotspot_object_of(jvm, header, &object))
+        model_require(object.class_name[0]);
+    hotspot_flag(jvm, "UseTLAB", 1, &value);
+    hotspot_preload_names(jvm);
+    jvm->unnamed = 0;
+    hotspot_close(jvm);
+    return 0;
+}

@@ -1,0 +1,104 @@
+/* Runs the estimator on a simulated thread that allocates by HotSpot's rules. */
+
+#include "compat/array.h"
+#include "probes/runtime/java_tlab.h"
+#include "tests/unit/suite.h"
+
+#define TLAB 65536
+#define SITES 3
+
+struct thread {
+    struct tlab_sample now;
+    uint64_t waste_limit;
+    struct tlab_account account;
+};
+
+static void retire(struct thread *thread)
+{
+    thread->now = (struct tlab_sample){.retired = thread->now.retired + thread->now.used};
+}
+
+/* Returns the allocation's weight, which is 0 if it goes unseen. */
+static uint64_t allocate(struct thread *thread, uint64_t size)
+{
+    struct tlab_sample *now = &thread->now;
+
+    if (size <= now->free) {
+        now->used += size;
+        now->free -= size;
+        return 0;
+    }
+    now->new_tlab = 0;
+    if (now->free > thread->waste_limit || size > TLAB) {
+        thread->waste_limit += 32;
+        now->retired += size;
+    } else {
+        retire(thread);
+        thread->waste_limit = TLAB / 64;
+        now->new_tlab = TLAB;
+        now->used = size;
+        now->free = TLAB - size;
+    }
+    now->size = size;
+    return tlab_weigh(&thread->account, now);
+}
+
+/* Each site has about a third of the bytes. A collection retires the buffer now and then. */
+static void check_sizes(const uint64_t sizes[SITES])
+{
+    struct thread thread = {0};
+    double truth[SITES] = {0}, estimate[SITES] = {0}, total = 0, weights = 0, odds = 0;
+    double next_collection = 0;
+
+    srand48(1);
+    for (int i = 0; i < SITES; i++)
+        odds += 1.0 / sizes[i];
+    while (total < 20000.0 * TLAB) {
+        double choice = drand48() * odds;
+        int site = 0;
+
+        while (site < SITES - 1 && (choice -= 1.0 / sizes[site]) > 0)
+            site++;
+        uint64_t weight = allocate(&thread, sizes[site]);
+        truth[site] += sizes[site];
+        total += sizes[site];
+        estimate[site] += weight;
+        weights += weight;
+        if (total > next_collection) {
+            retire(&thread);
+            next_collection = total + drand48() * 200 * TLAB;
+        }
+    }
+    ck_assert_double_eq_tol(weights / total, 1, 0.001);
+    for (int i = 0; i < SITES; i++)
+        ck_assert_msg(estimate[i] > 0.92 * truth[i] && estimate[i] < 1.08 * truth[i],
+                      "size %llu: %.3f", (unsigned long long)sizes[i], estimate[i] / truth[i]);
+}
+
+START_TEST(each_site_gets_its_bytes_whatever_the_sizes)
+{
+    static const uint64_t mixes[][SITES] = {
+        {64, 104, 520},        {104, 2000, 8000},   {104, 16000, 40000}, {104, 4000, 300000},
+        {104, 70000, 1000000}, {5000, 5008, 30000}, {104, 120, 30000},   {104, 120, 50000},
+        {104, 20000, 21000},   {104, 33000, 60000},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(mixes); i++)
+        check_sizes(mixes[i]);
+}
+END_TEST
+
+START_TEST(first_sample_stands_for_no_more_than_a_buffer)
+{
+    struct tlab_sample sample = {24, TLAB, 1ULL << 40, 24, TLAB - 24};
+    struct tlab_account account = {0};
+
+    ck_assert_uint_eq(tlab_weigh(&account, &sample), TLAB);
+    /* A new thread with the same id has allocated nothing before. */
+    sample.retired = 0;
+    ck_assert_uint_eq(tlab_weigh(&account, &sample), 24);
+}
+END_TEST
+
+SUITE_MAIN("java_tlab", each_site_gets_its_bytes_whatever_the_sizes,
+           first_sample_stands_for_no_more_than_a_buffer)
