@@ -21,7 +21,7 @@
 static int load(int map, bool count)
 {
     const struct bpf_insn code[] = {
-        {BPF_LD | BPF_DW | BPF_IMM, BPF_REG_1, BPF_PSEUDO_MAP_VALUE, 0, map},
+        {BPF_LD | BPF_DW, BPF_REG_1, BPF_PSEUDO_MAP_VALUE, 0, map},
         {0},
         {BPF_ALU64 | BPF_MOV | BPF_K, BPF_REG_2, 0, 0, 1},
         {BPF_STX | BPF_XADD | BPF_DW, BPF_REG_1, BPF_REG_2, 0, 0},

@@ -10,4 +10,6 @@ for line in sys.stdin:
     start = time.monotonic_ns()
     for _ in range(int(line)):
         gc.collect()
+        # ugc has a small ring, and loses a burst.
+        time.sleep(0.003)
     print("done", time.monotonic_ns() - start, flush=True)
