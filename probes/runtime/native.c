@@ -97,14 +97,17 @@ static size_t request_made(const struct allocator *allocator,
                            const struct x86_instruction *instruction)
 {
     const struct relocation *slot = linkage_slot(allocator->module->file, instruction);
+    const struct symbol *named = slot ? elf_file_export(allocator->module->file, slot->name) : NULL;
+    uint64_t target = named                   ? named->address
+                      : instruction->indirect ? 0
+                                              : (uint64_t)instruction->value;
     size_t i = 0;
 
     for (; i < REQUEST_COUNT; i++) {
         const struct symbol *function = allocator->functions[i];
 
-        if (slot ? !strcmp(slot->name, requests[i].name)
-                 : function && !instruction->indirect &&
-                       function->address == (uint64_t)instruction->value)
+        if ((slot && !strcmp(slot->name, requests[i].name)) ||
+            (function && function->address == target))
             break;
     }
     return i;
@@ -168,8 +171,7 @@ static int plan_request(struct plan *plan, const struct allocator *allocator, si
                  request->forwarding == FORWARDS_NULL ? 0 : MALLOC_ALIGNMENT);
     /* realloc(p, 0) frees. With one taken off, 0 wraps round to the impossible sizes. */
     struct operand checked = size;
-    if (index == REQUEST_REALLOC && !size.loads)
-        checked.constant--;
+    checked.addend -= index == REQUEST_REALLOC;
     add_skip(site, checked, IMPOSSIBLE_SIZE, UINT64_MAX);
 
     memset(site->args, 0, sizeof(site->args));
