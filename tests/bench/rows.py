@@ -205,11 +205,10 @@ def java_service(bench: Bench, report: Report) -> None:
     load_service(bench, report, "Java service", server, "GC pause", others)
 
 
-@row
-def slow(bench: Bench, report: Report) -> None:
+def time_function(bench: Bench, report: Report, what: str, name: str) -> None:
     program = PROGRAMS / "native"
-    target = bench.lab.start(program)
-    function, push = f"{program}:work", first_instruction(program, "work", "push")
+    target = bench.lab.start(program, name)
+    function, push = f"{program}:{name}", first_instruction(program, name, "push")
     # native.c's five slow calls return this. Any other call can be slow by being preempted.
     marked = lines(r" 5107\b", 5)
     script = f"""uprobe:{function} {{ @start[tid] = nsecs; }}
@@ -224,9 +223,19 @@ def slow(bench: Bench, report: Report) -> None:
         bcc("funcslower-bpfcc", ["-m", 1, "-p", target.pid, function], marked, share=0.1),
         bpftrace(target.pid, script, marked, share=0.1),
     ]
-    samples = bench.compare(timed(target), tools, 400_000, rounds=7)
-    compare_added_cost(report, "`slow`, `endbr64; push`", samples, cheaper=5, over_floor=None)
-    report.side_by_side("`slow`, `endbr64; push`: ns a call", samples)
+    samples = bench.compare(timed(target), tools, 200_000, rounds=7)
+    compare_added_cost(report, what, samples, cheaper=5, over_floor=None)
+    report.side_by_side(f"{what}: ns a call", samples)
+
+
+@row
+def slow(bench: Bench, report: Report) -> None:
+    time_function(bench, report, "`slow`, a function that calls libc", "work")
+
+
+@row
+def slow_leaf(bench: Bench, report: Report) -> None:
+    time_function(bench, report, "`slow`, a function that calls nothing", "leaf")
 
 
 @row

@@ -1,6 +1,6 @@
 /*
  * Calls short functions that start with "endbr64; push", as a distribution's do.
- * Usage: native slow | threads COUNT | functions COUNT
+ * Usage: native work | leaf | threads COUNT | functions COUNT
  * Each line on stdin gives the number of calls. The answer is the CPU time that they took.
  */
 #include <pthread.h>
@@ -14,6 +14,7 @@
 #define SLOW_CALLS 5
 #define SLOW_MARK 0x5107
 #define MAX_THREADS 64
+#define MOST_CYCLES_PER_US 6000
 
 #define TEN(f, n) f(n##0) f(n##1) f(n##2) f(n##3) f(n##4) f(n##5) f(n##6) f(n##7) f(n##8) f(n##9)
 #define TENS(f, n, a, b, c, d, e) TEN(f, n##a) TEN(f, n##b) TEN(f, n##c) TEN(f, n##d) TEN(f, n##e)
@@ -41,6 +42,21 @@ __attribute__((noinline)) long work(long sleep_us)
 
     if (sleep_us) {
         usleep(sleep_us);
+        result = SLOW_MARK;
+    }
+    return result;
+}
+
+/* The same without a call to anything, which is the easy case for a tracer that must be safe. */
+__attribute__((noinline)) long leaf(long spin_us)
+{
+    volatile long result = 0;
+
+    if (spin_us) {
+        unsigned long long end = __builtin_ia32_rdtsc() + spin_us * MOST_CYCLES_PER_US;
+
+        while (__builtin_ia32_rdtsc() < end)
+            continue;
         result = SLOW_MARK;
     }
     return result;
@@ -75,15 +91,15 @@ static long time_steps(long calls, long thread_count)
 }
 
 /* The slow calls are there to be counted, and are not timed. */
-static long time_work(long calls)
+static long time_work(long calls, long (*function)(long))
 {
     long start = cpu_ns();
 
     for (long i = 0; i < calls; i++)
-        work(0);
+        function(0);
     long elapsed = cpu_ns() - start;
     for (int i = 0; i < SLOW_CALLS; i++)
-        work(3000);
+        function(3000);
     return elapsed;
 }
 
@@ -91,6 +107,7 @@ int main(int argc, char **argv)
 {
     long count = argc > 2 ? strtol(argv[2], NULL, 10) : 1;
     bool threads = argc > 2 && strcmp(argv[1], "threads") == 0;
+    long (*function)(long) = argc > 1 && strcmp(argv[1], "leaf") == 0 ? leaf : work;
     char line[32];
 
     if (count < 1 || count > (threads ? MAX_THREADS : 1000))
@@ -101,7 +118,7 @@ int main(int argc, char **argv)
         long calls = strtol(line, NULL, 10);
 
         fixture_say("done %ld",
-                    argc > 2 ? time_steps(calls, threads ? count : 1) : time_work(calls));
+                    argc > 2 ? time_steps(calls, threads ? count : 1) : time_work(calls, function));
     }
     return EXIT_SUCCESS;
 }
