@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import tarfile
 
@@ -53,10 +54,9 @@ def test_a_fresh_clone_builds_a_tracer_and_stays_clean(lab, clone, tmp_path):
 
 def test_make_demo_traces_the_bundled_program(clone):
     output = run("make", "demo", cwd=clone)
-    rows = [line.split() for line in output.splitlines()]
-    assert [row[1] for row in rows if row and row[0].endswith("handle_order")].count("200") == 1
-    missed_items = {row[-1] for row in rows if len(row) == 6 and row[0] == "shop"}
-    assert missed_items >= {"0x7", "0x39"}
+    assert re.search(r"shop:handle_order +200 ", output)
+    missed = re.findall(r"look_up_price 0x(?:7|39)\n +look_up_price\n +handle_order", output)
+    assert len(missed) == 4
     assert f"main;handle_order;render_receipt;malloc {200 * 16384}\n" in output
 
 
@@ -108,8 +108,8 @@ def test_install_honours_prefix_and_destdir_and_spares_other_programs(clone, tmp
     place = [f"DESTDIR={tmp_path}/with space", "PREFIX=/opt/tools"]
 
     run("make", "install", *place, cwd=clone)
-    assert "oldtrace slow" in run(prefix / "bin/funcslower", "--help")
-    assert "oldtrace calls" in run(prefix / "bin/ucalls", "--help")
+    assert "--min-ms" in run(prefix / "bin/funcslower", "--help")
+    assert "--latency" in run(prefix / "bin/ucalls", "--help")
     for name in ("man/man1/oldtrace.1", "bash-completion/completions/oldtrace"):
         assert "alloc" in (prefix / "share" / name).read_text()
 
