@@ -64,6 +64,7 @@ def test_sampled_bytes_are_within_a_tenth(lab, allocator):
     truth = truth_of(target.go("mixed", timeout=120))
     result = tracer.stop()
     for name, figures in measured(result, truth).items():
+        print(f"{name}: {figures[1] / truth[name][1]:.3f} of the true bytes")
         assert figures == pytest.approx(truth[name], rel=0.1), name
     assert result.summary()["lost_events"] == 0 and "estimate" in result.stderr
 
