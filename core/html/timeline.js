@@ -66,7 +66,8 @@ function draw() {
   }
   fillTable("longest", longest.slice(0, 10).map((pause) =>
     [clockTime(pause.start).slice(11), spell(pause.length, NS), pause.text]));
-  byId("status").textContent = `${spell(visible.length, "count")} rows in view`;
+  byId("status").textContent =
+    `${spell(visible.length, "count")} row${visible.length === 1 ? "" : "s"} in view`;
   byId("reset").disabled = from === whole[0] && to === whole[1];
 }
 
