@@ -40,7 +40,7 @@ static bool is_admin(void)
 /* CAP_BPF and CAP_PERFMON were split from CAP_SYS_ADMIN in 5.8. */
 static bool has_split_capabilities(void)
 {
-    return prctl(PR_CAPBSET_READ, CAP_BPF) >= 0;
+    return features_allow(5, 8) && prctl(PR_CAPBSET_READ, CAP_BPF) >= 0;
 }
 
 static const char *lacking(const char *capabilities)
@@ -201,8 +201,8 @@ static const char *tracefs_cause(int code)
     if (code == EACCES && geteuid() != 0 && !host_has_capability(CAP_DAC_OVERRIDE))
         return lacking("CAP_DAC_OVERRIDE");
     if (!is_admin())
-        return "it is not mounted, and mounting takes CAP_SYS_ADMIN; as root, run "
-               "`mount -t tracefs tracefs /sys/kernel/tracing`";
+        return "it is not mounted, and mounting takes CAP_SYS_ADMIN; run oldtrace with sudo, or "
+               "once `sudo mount -t tracefs tracefs /sys/kernel/tracing`";
     return seccomp_cause(SYS_mount, "mount", code) ?: SECURITY_MODULE;
 }
 

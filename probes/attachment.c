@@ -159,12 +159,21 @@ static int open_events(struct attachment *attachment, struct perf_event_attr *at
     /* Each PMU event is a probe of its own, so a second one would count every hit again. */
     size_t count = placement->route == ROUTE_PMU ? 1 : anchors->count;
     for (size_t i = 0; i < count; i++) {
-        int err = add_event(attachment, perf_open(attr, anchors->items[i].tid, -1));
+        int err = 0;
 
+        /*
+         * The first event gets the program, and must have no heirs: since Linux 6.10 they inherit
+         * the program too, and the first of them to exit takes it off the probe.
+         */
+        attr->inherit = false;
+        if (placement->inherit && !attachment->event_count)
+            err = add_event(attachment, perf_open(attr, anchors->items[i].tid, -1));
+        attr->inherit = placement->inherit;
+        err = err ?: add_event(attachment, perf_open(attr, anchors->items[i].tid, -1));
         if (err && err != -ESRCH)
             return err;
     }
-    return attachment->event_count ? 0 : -ESRCH;
+    return attachment->event_count > placement->inherit ? 0 : -ESRCH;
 }
 
 static int set_program(const struct attachment *attachment, const struct probe *probe)
@@ -225,7 +234,7 @@ static int open_perf(struct attachment *attachment, const struct probe *probe,
                                    : define(attachment, probe, placement->counts_semaphore);
         if (attachment->event_id < 0)
             return attachment->event_id;
-        attr = tracefs_attr(attachment->event_id, placement->inherit);
+        attr = tracefs_attr(attachment->event_id, false);
     }
     /* The program comes last: on 4.5, even an open that fails takes it off the probe. */
     int err = open_events(attachment, &attr, placement);
@@ -308,9 +317,9 @@ static int lose_an_heir(void *context)
 {
     const struct attachment *attachment = context;
     struct perf_event_attr attr = tracefs_attr(attachment->event_id, true);
-    int fd = perf_open(&attr, 0, -1);
+    int fd = attachment_open_event(attachment, 0);
 
-    return fd >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_BPF, attachment->program_fd) == 0 &&
+    return fd >= 0 && perf_open(&attr, 0, -1) >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_BPF, attachment->program_fd) == 0 &&
            child_run(exit_at_once, NULL, 0) == 0 &&
            ioctl(fd, PERF_EVENT_IOC_SET_BPF, attachment->program_fd) < 0 && errno == EEXIST;
 }
