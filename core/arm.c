@@ -178,6 +178,8 @@ int arm_target(struct tracer *tracer, struct target *target, unsigned flags)
     if (!err) {
         note_runtime(tracer, draft.runtime);
         target->state = TARGET_TRACED;
+        if (tracer->live)
+            log_verbose("tracing process %d", target->pid);
         err = arm_admit(tracer, target);
     }
     draft_clear(&draft);
