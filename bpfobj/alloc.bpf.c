@@ -109,7 +109,8 @@ PROGRAM("kprobe", alloc)
     if (slot(SLOT_WALK_FRAMES) && alloc_sum(&hit, &weight, text))
         return 0;
 
-    uint64_t second_text = text_intern(&hit, 1);
+    /* Sums have no room for a second text, nor has Linux 4.5 for its code beside the walk. */
+    uint64_t second_text = slot(SLOT_WALK_FRAMES) ? TEXT_ABSENT : text_intern(&hit, 1);
     struct alloc_record record = {
         .objects = weight.objects, .bytes = weight.bytes, .extra = weight.extra};
     hit_fill(&hit, &record.hit, text, second_text);

@@ -317,6 +317,12 @@ int follow_upkeep(struct tracer *tracer)
     return err;
 }
 
+void follow_conclude(struct tracer *tracer)
+{
+    for (struct target *target = tracer->roster.first; target; target = target->next)
+        count_if_missed(tracer, target);
+}
+
 bool follow_done(const struct tracer *tracer)
 {
     if (tracer->takes_all || tracer->program.file)

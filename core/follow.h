@@ -9,6 +9,8 @@ int follow_news(struct tracer *tracer, const struct event *event);
 int follow_record(struct tracer *tracer, const struct event *event, struct target **target);
 /* After each batch of events: arms what has changed, and lets go of what has exited. */
 int follow_upkeep(struct tracer *tracer);
+/* At the end: counts the processes that there was no time left to arm. */
+void follow_conclude(struct tracer *tracer);
 /* True once no target is left, and none can come. */
 bool follow_done(const struct tracer *tracer);
 /* True if processes may come that have no probes until they are noticed. */

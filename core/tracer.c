@@ -253,6 +253,7 @@ static int finish(struct tracer *tracer, int err)
     /* The report's own work may record other errors on the way. */
     char *cause = err && err != -EPIPE ? strdup(error_text()) : NULL;
 
+    follow_conclude(tracer);
     status_conclude(tracer);
     if (status->end == RUN_OVERHEAD)
         detach_all(tracer);

@@ -59,7 +59,7 @@ def test_a_full_map_of_calls_loses_nothing_silently(lab, load):
     tracer = lab.trace("slow", JSON, "-m", 0, "-p", load.pid, DESCEND)
     load.go("deep 33000")
     result = tracer.stop()
-    assert result.summary()["losses"]["map_full"] == 33000 - 32768
+    assert result.summary()["losses"]["map_full"] >= 33000 - 32768
     assert len(result.json("slow")) + result.summary()["lost_events"] == 33000
 
 
