@@ -67,6 +67,17 @@ static int find_offsets(const struct tracee *tracee, struct offsets *offsets)
     return 0;
 }
 
+/* The probe reads the name itself, so it is there even if the JVM exits at once. */
+static void plan_class_name(struct site *site, struct operand klass, const struct offsets *at)
+{
+    if (at->class_name <= 0 || at->name_text <= 0 || at->name_length < 0)
+        return;
+    struct operand symbol = operand_load(klass, at->class_name, 8);
+
+    site->texts[0] = (struct site_text){symbol, operand_load(symbol, at->name_length, 2)};
+    site->texts[0].pointer.addend = at->name_text;
+}
+
 static void plan_thread_counts(struct site *site, struct operand thread, const struct offsets *at)
 {
     if (at->retired <= 0 || at->tlab <= 0 || at->start < 0 || at->top <= 0 || at->end <= 0) {
@@ -97,6 +108,7 @@ static int plan_hook(const struct module *libjvm, const struct hook *hook,
     if (hook->tag == JAVA_NEW_TLAB)
         site->args[ALLOC_EXTRA] = entry.args[2];
     site->args[ALLOC_KIND] = entry.args[0];
+    plan_class_name(site, entry.args[0], offsets);
     plan_thread_counts(site, entry.args[hook->thread_argument], offsets);
     return 0;
 }
@@ -223,7 +235,7 @@ static void weigh_sample(struct tracee *tracee, struct allocation *allocation)
         .used = hit->args[ARG_TLAB_TOP] - hit->args[ARG_TLAB_START],
         .free = hit->args[ARG_TLAB_END] - hit->args[ARG_TLAB_TOP],
     };
-    bool counted = hit->site->args[ARG_RETIRED].present && !hit->faulted;
+    bool counted = hit->site->args[ARG_RETIRED].present && sample.retired + sample.used;
     struct tlab_account *account = counted ? account_of(tracee, hit->tid) : NULL;
 
     if (account)
@@ -233,8 +245,9 @@ static void weigh_sample(struct tracee *tracee, struct allocation *allocation)
     if (sample.size)
         allocation->objects = allocation->bytes / sample.size;
 
+    /* A probe cannot read a name from a page of the class archive that the JVM has not touched. */
     struct hotspot *jvm = java_hotspot(tracee);
-    if (jvm)
+    if (jvm && (hit->faulted || !hit->texts[0][0] || strcmp(hit->texts[0], "[unreadable]") == 0))
         allocation->class_name = hotspot_class_name(jvm, hit->args[ALLOC_KIND]);
 }
 

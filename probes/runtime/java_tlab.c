@@ -50,8 +50,9 @@ uint64_t tlab_weigh(struct tlab_account *account, const struct tlab_sample *samp
                                          .free = unseen + (sample->new_tlab ? 0 : sample->free)};
     }
 
-    uint64_t unseen = before - account->total;
-    uint64_t room = minus(account->free, unseen);
+    /* Any more than the buffer had room for belongs to samples that were lost. */
+    uint64_t unseen = MIN(before - account->total, account->free);
+    uint64_t room = account->free - unseen;
     /*
      * Once less than its size was left, an object like this one would have been seen. What was
      * allocated from then on is kept for a smaller one; otherwise large arrays would take it all.
@@ -62,7 +63,9 @@ uint64_t tlab_weigh(struct tlab_account *account, const struct tlab_sample *samp
 
     note_paid(account, sample->size, owed - kept);
     account->total = total;
-    account->free = sample->free;
+    /* A JVMTI sampler moves the buffer's end forward for a while, so free may be too little. */
+    account->free =
+        sample->new_tlab ? minus(sample->new_tlab, sample->size) : MAX(room, sample->free);
     account->owed = kept;
     return sample->size + owed - kept;
 }

@@ -94,6 +94,9 @@ START_TEST(first_sample_stands_for_no_more_than_a_buffer)
     struct tlab_account account = {0};
 
     ck_assert_uint_eq(tlab_weigh(&account, &sample), TLAB);
+    /* Nor does one that follows lost samples. */
+    sample.retired += 50ULL * TLAB;
+    ck_assert_uint_le(tlab_weigh(&account, &sample), TLAB + 24);
     /* A new thread with the same id has allocated nothing before. */
     sample.retired = 0;
     ck_assert_uint_eq(tlab_weigh(&account, &sample), 24);

@@ -1,0 +1,24 @@
+"""Starts tests/fixtures/java on one of several JVMs."""
+
+import pytest
+from harness import download, fixture, tool
+
+CONDA = [pytest.mark.conda, pytest.mark.host_only]
+
+# Debian's 17 has USDT probes, and conda-forge's builds have none.
+JDKS = [
+    "debian",
+    pytest.param("21", marks=CONDA),
+    pytest.param("11", marks=CONDA),
+    pytest.param("25", marks=[*CONDA, pytest.mark.long]),
+]
+each_jdk = pytest.mark.parametrize("jdk", JDKS)
+
+
+def command(*flags, jdk="debian", heap="-Xmx64m"):
+    java = tool("java") if jdk == "debian" else download(f"jdk-{jdk}/bin/java")
+    return [java, *filter(None, [heap]), *flags, "-cp", fixture("java"), "fixture.Workload"]
+
+
+def start(lab, *flags, **options):
+    return lab.start(*command(*flags, **options))

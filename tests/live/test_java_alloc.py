@@ -1,0 +1,142 @@
+"""Java's allocations and stacks, checked against the fixture's own counts."""
+
+import signal
+from pathlib import Path
+
+import pytest
+from harness import tool
+from java import CONDA, command, each_jdk, start
+
+POINT = "fixture/Allocations$Point"
+# Each site's class, its size, and the methods below the one that calls it.
+SITES = [
+    (POINT, 24, ["points", "wrap", "newPoint"]),
+    ("[B", 216, ["buffers"]),
+    ("[J", 16_016, ["tables"]),
+    ("[I", 1_200_016, ["images"]),
+]
+MODES = {"interpreted": "-Xint", "c1": "-XX:TieredStopAtLevel=1", "c2": "-XX:-TieredCompilation"}
+# Small buffers give enough samples in a short run.
+SMALL_TLABS = ["-XX:+UseG1GC", "-XX:TLABSize=128k", "-XX:-ResizeTLAB"]
+
+
+def stack(class_name, *methods):
+    callers = ("fixture/Workload.main", "fixture/Workload.run")
+    return (class_name, *callers, *(f"fixture/Allocations.{name}" for name in methods))
+
+
+def check_estimate(lab, target, megabytes):
+    # With short stacks, the ring holds most of a short run, however late it is read.
+    tracer = lab.trace("alloc", "-p", target.pid, "-f", "--bytes", "--stack-size", 6144)
+    counts = map(int, target.go(f"mix {megabytes}", timeout=300).split())
+    # The report is made after the JVM has gone.
+    target.finish()
+    result = tracer.wait()
+    shares = {
+        name: result.folded().get(stack(name, "mix", "pick", *methods), 0) / (count * size)
+        for (name, size, methods), count in zip(SITES, counts)
+    }
+    print(shares, result.stderr.splitlines()[-2:])
+    assert all(0.9 < share < 1.1 for share in shares.values()), shares
+    assert "TLAB" in result.stderr
+
+
+@each_jdk
+def test_bytes_are_estimated_for_each_site(lab, jdk):
+    check_estimate(lab, start(lab, *SMALL_TLABS, jdk=jdk), 1000)
+
+
+@pytest.mark.long
+@pytest.mark.once
+@pytest.mark.host_only
+@each_jdk
+def test_jvm_with_no_flags(lab, jdk):
+    check_estimate(lab, start(lab, jdk=jdk, heap=None), 30_000)
+
+
+@pytest.mark.long
+@pytest.mark.once
+@pytest.mark.host_only
+@each_jdk
+@pytest.mark.parametrize("mode", MODES)
+def test_frames_of_each_compiler(lab, jdk, mode):
+    check_estimate(lab, start(lab, *SMALL_TLABS, MODES[mode], jdk=jdk), 1000)
+
+
+@pytest.mark.long
+@pytest.mark.once
+@pytest.mark.host_only
+@pytest.mark.parametrize("collector", ["Serial", "Parallel", "Shenandoah"])
+def test_estimate_with_each_collector(lab, collector):
+    check_estimate(lab, start(lab, f"-XX:+Use{collector}GC"), 4000)
+
+
+@pytest.mark.parametrize(
+    "mode",
+    ["interpreted", *(pytest.param(m, marks=pytest.mark.host_only) for m in ("c1", "c2"))],
+)
+def test_every_allocation_is_counted(lab, mode):
+    target = start(lab, "-XX:+DTraceAllocProbes", "-Xbatch", MODES[mode])
+    target.go("exact 1" if mode == "interpreted" else "exact 30000")
+    options = ["alloc", "-p", target.pid, "-f", "-s", 1]
+    tracers = lab.trace(*options), lab.trace(*options, "--bytes")
+    target.go("exact 200")
+    counts, sizes = (tracer.stop().folded() for tracer in tracers)
+
+    for (name, size, methods), count in zip(SITES, (600, 200)):
+        assert counts[stack(name, "exact", "round", *methods)] == count
+        assert sizes[stack(name, "exact", "round", *methods)] == count * size
+
+
+@pytest.mark.once
+def test_one_in_n_is_scaled_up_and_libjvm_can_be_named(lab):
+    target = start(lab, "-XX:+DTraceAllocProbes", "-XX:-UseCompressedClassPointers", "-Xint")
+    libjvm = Path(tool("java")).resolve().parents[1] / "lib/server/libjvm.so"
+    tracer = lab.trace("alloc", "-p", target.pid, "-f", "-s", 7, "--bytes", "-j", libjvm)
+    target.go("exact 3000")
+    found = tracer.stop().folded()[stack(POINT, "exact", "round", *SITES[0][2])]
+    assert found == pytest.approx(9000 * 32, rel=0.1)
+
+
+@pytest.mark.once
+def test_names_survive_an_exit_before_the_first_sample_is_read(lab):
+    target = start(lab, "-XX:+DTraceAllocProbes", "-Xint")
+    target.go("exact 1")
+    tracer = lab.trace("alloc", "-p", target.pid, "-f", "-s", 1)
+    tracer.signal(signal.SIGSTOP)
+    target.go("exact 5")
+    target.finish()
+    tracer.signal(signal.SIGCONT)
+    assert tracer.wait().folded()[stack(POINT, "exact", "round", *SITES[0][2])] == 15
+
+
+@pytest.mark.once
+def test_deep_stack_is_whole(lab):
+    target = start(lab)
+    tracer = lab.trace("alloc", "-p", target.pid, "-f")
+    target.go("deep 150")
+    assert tracer.stop().folded()[stack("[I", *["descend"] * 151, "images")] >= 19
+
+
+def test_launched_jvm_has_named_stacks(lab):
+    result = lab.run("alloc", "-f", "--", *command(*SMALL_TLABS), "mix", 200)
+    for name, _, methods in SITES:
+        assert result.folded_total(*stack(name, "mix", "pick", *methods)[-len(methods) - 1 :]) > 0
+
+
+@pytest.mark.once
+@each_jdk
+@pytest.mark.parametrize("warm", [0, pytest.param(30_000, marks=pytest.mark.host_only)])
+def test_slow_calls_have_java_frames(lab, jdk, warm):
+    target = start(lab, "-Xbatch", jdk=jdk)
+    target.go(f"access {warm + 1}")
+    tracer = lab.trace("slow", "-p", target.pid, "-u", 0, "-U", "c:access")
+    target.go("access 10")
+    rows = tracer.stop().slow_rows()
+
+    assert len(rows) == 10
+    callers = [f"fixture/Workload.{name}" for name in ("isReadable", "check", "run", "main")]
+    for row in rows:
+        at = row.stack.index("java/io/File.canRead")
+        assert row.stack[at + 1 : at + 5] == callers
+        assert "JavaMain" in row.stack[at + 5 :]
