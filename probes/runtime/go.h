@@ -52,6 +52,10 @@ int go_plan_endings(const struct go_state *go, struct plan *plan, const struct s
 bool go_keeps_first_argument(const struct go_state *go, const struct symbol *function);
 /* That slot's nth word, for a site that owns its frame (depth 0) or for one of its callers. */
 struct operand go_argument_slot(unsigned depth, unsigned word);
+/* Where a function with stack arguments first copies the first, for a site in one of its callees.
+ */
+bool go_find_argument_copy(const struct go_state *go, const struct symbol *function,
+                           struct operand *copy);
 
 /* go_gc.c */
 

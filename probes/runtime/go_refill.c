@@ -57,50 +57,58 @@ static void weigh_by_span(struct site *site, enum tag tag, struct span span, str
     site->args[ALLOC_KIND] = span.class;
 }
 
-/* Where the size that was asked for is, seen from nextFree. */
-enum size_source {
-    SIZE_IN_CALLER,      /* mallocgc calls nextFree itself */
-    SIZE_IN_NEXT_CALLER, /* through an allocator for one kind of object */
-    SIZE_IN_EITHER,      /* and the specialised allocators call nextFree themselves */
-    SIZE_UNKNOWN,
+/* Where the size that was asked for is, seen from nextFree. Both are absent if it is not known. */
+struct size_source {
+    struct operand size;
+    struct operand larger; /* with specialised allocators: for the sizes that have none */
 };
 
-static enum size_source find_size(const struct go_state *go)
+static struct size_source find_size(const struct go_state *go)
 {
     size_t count;
     const struct symbol *functions = go_binary_functions(go->binary, &count);
     const struct symbol *mallocgc = go_binary_function(go->binary, MALLOCGC);
+    struct operand in_caller = go_argument_slot(1, 0), in_next_caller = go_argument_slot(2, 0);
+    const struct size_source unknown = {0};
     bool specialised = false;
 
     if (!mallocgc || !go_keeps_first_argument(go, mallocgc) ||
         go_find_inliner(go, MALLOCGC, NULL) || go_find_inliner(go, NEXT_FREE, NULL))
-        return SIZE_UNKNOWN;
+        return unknown;
+    /* Before Go 1.16, mallocgc rounds its argument up in place. */
+    if (go_binary_version(go->binary) < 16 && !go_find_argument_copy(go, mallocgc, &in_caller))
+        return unknown;
     if (go_binary_version(go->binary) < 24)
-        return SIZE_IN_CALLER;
+        return (struct size_source){.size = in_caller};
+
+    /* Since then, an allocator for one kind of object lies between the two. */
     if (go_find_inlined_allocator(go, NULL))
-        return SIZE_UNKNOWN;
+        return unknown;
     for (size_t i = 0; i < count; i++) {
         if (!go_allocator_is_specialised(functions[i].name))
             continue;
         if (!go_keeps_first_argument(go, &functions[i]))
-            return SIZE_UNKNOWN;
+            return unknown;
         specialised = true;
     }
     if (!specialised)
-        return SIZE_IN_NEXT_CALLER;
+        return (struct size_source){.size = in_next_caller};
     /* The specialised allocators replace this one. With both linked, either may be in use. */
-    return go_binary_function(go->binary, MALLOCGC "Tiny") ? SIZE_UNKNOWN : SIZE_IN_EITHER;
+    if (go_binary_function(go->binary, MALLOCGC "Tiny"))
+        return unknown;
+    return (struct size_source){.size = in_caller, .larger = in_next_caller};
 }
 
 /* Makes the site a pair: one for the sizes that have a specialised allocator, one for the rest. */
-static int split_by_size(struct plan *plan, size_t index, struct span span)
+static int split_by_size(struct plan *plan, size_t index, struct span span,
+                         struct operand larger_size)
 {
     struct site *larger = plan_add(plan), *smaller = &plan->sites[index];
 
     if (!larger)
         return error_no_memory();
     *larger = *smaller;
-    weigh_by_span(larger, TAG_REFILL, span, go_argument_slot(2, 0));
+    weigh_by_span(larger, TAG_REFILL, span, larger_size);
     larger->skips[1] = (struct site_skip){span.slot_size, 0, LARGEST_SPECIALISED_SIZE};
     smaller->skips[1] =
         (struct site_skip){span.slot_size, LARGEST_SPECIALISED_SIZE + 1, UINT64_MAX};
@@ -112,7 +120,7 @@ static int split_by_size(struct plan *plan, size_t index, struct span span)
  * the goroutine's stack even where the refill itself ran on the system stack, before Go 1.12.
  */
 static int plan_refill(const struct go_state *go, struct plan *plan, const struct symbol *function,
-                       enum size_source source)
+                       const struct size_source *source)
 {
     const char *refill = go_binary_version(go->binary) < 12 ? "runtime.systemstack" : REFILL;
     size_t first = plan->count;
@@ -121,16 +129,16 @@ static int plan_refill(const struct go_state *go, struct plan *plan, const struc
     for (int i = 0; i < added; i++) {
         struct site *site = &plan->sites[first + i];
         struct span span = span_at(go, site->args[0]);
-        struct operand size = go_argument_slot(source == SIZE_IN_NEXT_CALLER ? 2 : 1, 0);
 
-        weigh_by_span(site, TAG_REFILL, span, source == SIZE_UNKNOWN ? span.slot_size : size);
-        if (source == SIZE_IN_EITHER && split_by_size(plan, first + i, span))
+        weigh_by_span(site, TAG_REFILL, span, source->size.present ? source->size : span.slot_size);
+        if (source->larger.present && split_by_size(plan, first + i, span, source->larger))
             return -ENOMEM;
     }
     return added < 0 ? added : 0;
 }
 
-static int plan_small(const struct go_state *go, struct plan *plan, enum size_source source)
+static int plan_small(const struct go_state *go, struct plan *plan,
+                      const struct size_source *source)
 {
     const struct symbol *function = go_binary_function(go->binary, NEXT_FREE);
     const struct symbol *inliner = go_find_inliner(go, NEXT_FREE, NULL);
@@ -204,18 +212,18 @@ static int check_build(const struct go_state *go)
 int go_plan_refills(const struct go_state *go, struct plan *plan)
 {
     size_t before = plan->count;
-    enum size_source source = find_size(go);
+    struct size_source source = find_size(go);
     int error = check_build(go);
 
     if (!error)
-        error = plan_small(go, plan, source);
+        error = plan_small(go, plan, &source);
     if (!error)
         error = plan_hand_back(go, plan);
     if (!error)
         error = plan_large(go, plan);
     if (error)
         plan->count = before;
-    else if (source == SIZE_UNKNOWN)
+    else if (!source.size.present)
         log_note("this build hides the sizes that were asked for: small objects count as their "
                  "size class, and tiny ones by the block of %d bytes",
                  TINY_BLOCK_SIZE);

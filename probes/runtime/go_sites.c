@@ -188,3 +188,36 @@ struct operand go_argument_slot(unsigned depth, unsigned word)
     /* Above the saved frame pointer and the return address. */
     return operand_load(frame, (int32_t)(2 + word) * X86_WORD, X86_WORD);
 }
+
+bool go_find_argument_copy(const struct go_state *go, const struct symbol *function,
+                           struct operand *copy)
+{
+    struct routine routine;
+    uint8_t holder = X86_NO_REGISTER;
+    bool found = false;
+
+    if (open_routine(go, function, &routine))
+        return false;
+    for (size_t i = 0; i < routine.count && !found; i++) {
+        const struct x86_instruction *instruction = &routine.steps[i].instruction;
+        const struct x86_memory *memory = &instruction->memory;
+        bool on_stack = memory->accessed && memory->base == CPU_SP && memory->size == X86_WORD;
+        uint32_t frame = 0;
+
+        if (holder != X86_NO_REGISTER &&
+            (instruction->flow == X86_CALL || x86_writes(instruction, holder)))
+            holder = X86_NO_REGISTER;
+        if (!on_stack || go_binary_frame_size(go->binary, instruction->address, &frame))
+            continue;
+        if (!memory->written && memory->offset == frame + X86_WORD)
+            holder = instruction->destination;
+        /* A store at offset 0 passes the argument on to another function. */
+        found = holder != X86_NO_REGISTER && memory->overwritten && instruction->source == holder &&
+                memory->offset > 0;
+        if (found)
+            *copy = operand_load(operand_load(operand_register(CPU_BP), 0, X86_WORD),
+                                 (int32_t)(memory->offset - frame + X86_WORD), X86_WORD);
+    }
+    routine_close(&routine);
+    return found;
+}
