@@ -138,6 +138,15 @@ PROGRAM("kprobe", function_enter)
         if (open && call_matches(&hit, open->check))
             return 0;
     }
+    if (slot(SLOT_CONTINUES)) {
+        struct frame *open = map_lookup(MAP_FRAMES, &place);
+
+        if (open && open->continues) {
+            open->continues = 0;
+            tally_call(&hit, slot(SLOT_LABEL), TEXT_ABSENT, TEXT_ABSENT);
+            return 0;
+        }
+    }
     struct frame frame = {.owner = slot(SLOT_IN_GO) ? place.owner : hit.tid,
                           .check = operand(context, OPERAND_RETURN_ADDRESS)};
     if (frame_open(&hit, &frame))
@@ -155,6 +164,10 @@ PROGRAM("kprobe", function_leave)
     struct frame *frame = map_lookup(MAP_FRAMES, &place);
     if (!frame)
         return 0;
+    if (slot(SLOT_CONTINUES)) {
+        frame->continues = call_matches(&hit, frame->check);
+        return 0;
+    }
     if (call_matches(&hit, frame->check))
         frame_close(&hit, frame);
     map_delete(MAP_FRAMES, &place);
@@ -190,6 +203,14 @@ PROGRAM("kprobe", slow_enter)
 
         if (open && call_matches(&hit, open->return_address))
             return 0;
+    }
+    if (slot(SLOT_CONTINUES)) {
+        struct call *open = map_lookup(MAP_CALLS, &place);
+
+        if (open && open->continues) {
+            open->continues = 0;
+            return 0;
+        }
     }
 
     if (slot(SLOT_NOTE_THREAD))
@@ -252,6 +273,10 @@ PROGRAM("kprobe", slow_leave)
     struct call *call = map_lookup(MAP_CALLS, &place);
     if (!call)
         return 0;
+    if (slot(SLOT_CONTINUES)) {
+        call->continues = call_matches(&hit, call->return_address);
+        return 0;
+    }
     uint64_t duration_ns = helper_time_ns() - call->start_ns;
     if (slot(SLOT_ABANDONS)) {
         hit_count(&hit, COUNTER_ABANDONED);

@@ -178,6 +178,7 @@ struct frame {
     uint64_t owner_covered_ns, method_covered_ns; /* at the start */
     uint64_t check;                               /* what the leave must see too */
     uint32_t opened_owner, opened_method;         /* this call made the scope, and removes it */
+    uint64_t continues;                           /* it is about to jump to its own entry */
 };
 
 #define CALL_SAVED_IP 6
@@ -190,6 +191,7 @@ struct call {
     uint64_t return_address;
     uint32_t site, tid;
     uint64_t goroutine_id;
+    uint64_t continues; /* it is about to jump to its own entry */
     uint64_t arguments[CALL_ARGUMENTS];
     /* R15, R14, R13, R12, BP, BX, IP and SP at the probe: enough to unwind while it runs. */
     uint64_t registers[CALL_SAVED_REGISTERS];

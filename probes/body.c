@@ -10,13 +10,14 @@
 struct walk {
     struct body *body;
     struct space *space;
+    struct code_address entry;
     bool follows_tail_calls;
     bool grew;
 };
 
 /* Where a walk leaves a part. */
 struct departure {
-    const struct module *module;
+    const struct body_part *part;
     const struct step *step;
     struct frame frame;
 };
@@ -58,13 +59,13 @@ static int add_gap(struct walk *walk, const struct departure *from, const char *
 
     if (!gap)
         return error_no_memory();
-    *gap = (struct body_gap){from->module, *instruction, from->step->frame.sp, why,
+    *gap = (struct body_gap){from->part, *instruction, from->step->frame.sp, why,
                              instruction->flow == X86_BRANCH};
     if (!gap->conditional)
         return 0;
 
     /* A branch also runs when it is not taken. */
-    const uint8_t *bytes = elf_file_bytes(from->module->file, instruction->value, &available);
+    const uint8_t *bytes = elf_file_bytes(from->part->module->file, instruction->value, &available);
     if (!bytes || !x86_decode(bytes, available, instruction->value, &gap->instruction))
         gap->instruction.probing = X86_UNPROBEABLE;
     return 0;
@@ -81,8 +82,20 @@ static bool is_tail_call(const struct walk *walk, const struct departure *from,
     return symbol ? !routine_name_is_cold(symbol->name) : from->step->instruction.flow == X86_JUMP;
 }
 
+static int add_recursion(struct body *body, const struct departure *from)
+{
+    struct body_gap *jump = array_push(body->recursions, body->recursion_count);
+
+    if (!jump)
+        return error_no_memory();
+    *jump = (struct body_gap){from->part, from->step->instruction, .sp = from->step->frame.sp};
+    return 0;
+}
+
 static int depart(struct walk *walk, const struct departure *from, struct code_address to)
 {
+    if (to.module->file == walk->entry.module->file && to.address == walk->entry.address)
+        return add_recursion(walk->body, from);
     if (!walk->follows_tail_calls && is_tail_call(walk, from, to))
         return add_gap(walk, from, "a tail call");
 
@@ -97,7 +110,7 @@ static int depart_through_slot(struct walk *walk, const struct departure *from,
     struct destinations destinations;
     int err = 0;
 
-    linkage_follow(walk->space, from->module, slot, &destinations);
+    linkage_follow(walk->space, from->part->module, slot, &destinations);
     if (!destinations.count)
         return add_gap(walk, from,
                        text_format("a jump to %s in another library",
@@ -169,7 +182,7 @@ static int walk_cold_cases(struct walk *walk, const struct routine *routine,
                            const struct departure *from)
 {
     for (size_t i = 0; i < routine->cold_case_count; i++) {
-        struct code_address to = {from->module, routine->cold_cases[i]};
+        struct code_address to = {from->part->module, routine->cold_cases[i]};
         int err = walk_to(walk, to, from->step->reached, from->frame);
 
         if (err && err != -ENOENT) /* what follows a table can look like one more entry */
@@ -182,7 +195,7 @@ static int walk_step(struct walk *walk, const struct body_part *part, const stru
 {
     const struct routine *routine = &part->routine;
     const struct x86_instruction *instruction = &step->instruction;
-    struct departure from = {part->module, step, step_frame_after(step)};
+    struct departure from = {part, step, step_frame_after(step)};
 
     if (!routine->sound && loses_track(routine, step))
         return add_blind_gap(walk, &from, "code that cannot be decoded");
@@ -205,7 +218,7 @@ static int walk_step(struct walk *walk, const struct body_part *part, const stru
 /* Hand-written code may run on through padding into the next function. */
 static int walk_past_end(struct walk *walk, const struct body_part *part, const struct step *last)
 {
-    struct departure from = {part->module, last, step_frame_after(last)};
+    struct departure from = {part, last, step_frame_after(last)};
     struct x86_instruction padding;
     uint64_t address = part->routine.end, start, end;
     struct elf_file *file = part->module->file;
@@ -236,7 +249,7 @@ static int walk_part(struct walk *walk, const struct body_part *part)
                                                                 : err;
 }
 
-static int walk_body(struct walk walk, struct code_address function)
+static int walk_body(struct walk walk)
 {
     struct body *body = walk.body;
 
@@ -247,10 +260,10 @@ static int walk_body(struct walk walk, struct code_address function)
 
     /* A cold part can jump back to code that nothing else reaches, so go on until nothing is new.
      */
-    int err = walk_to(&walk, function, true, FRAME_AT_ENTRY);
+    int err = walk_to(&walk, walk.entry, true, FRAME_AT_ENTRY);
     while (!err && walk.grew) {
         walk.grew = false;
-        body->gap_count = 0;
+        body->gap_count = body->recursion_count = 0;
         for (size_t i = 0; !err && i < body->part_count; i++)
             err = walk_part(&walk, &body->parts[i]);
     }
@@ -261,12 +274,12 @@ static int walk_body(struct walk walk, struct code_address function)
 
 int body_open(struct body *body, struct space *space, struct code_address function)
 {
-    return walk_body((struct walk){body, space, .follows_tail_calls = true}, function);
+    return walk_body((struct walk){body, space, function, .follows_tail_calls = true});
 }
 
 int body_open_own(struct body *body, struct code_address function)
 {
-    return walk_body((struct walk){.body = body}, function);
+    return walk_body((struct walk){.body = body, .entry = function});
 }
 
 void body_close(struct body *body)
@@ -275,5 +288,6 @@ void body_close(struct body *body)
         routine_close(&body->parts[i].routine);
     free(body->parts);
     free(body->gaps);
+    free(body->recursions);
     *body = (struct body){0};
 }

@@ -12,9 +12,9 @@ struct body_part {
     struct routine routine;
 };
 
-/* A way out that cannot be followed. */
+/* A way out that cannot be followed, or a jump back to the function's entry. */
 struct body_gap {
-    const struct module *module;
+    const struct body_part *part;
     struct x86_instruction instruction; /* the last one that is sure to run on that way */
     int32_t sp;                         /* from the return address, or FRAME_UNKNOWN */
     const char *why;                    /* "a jump through a pointer" */
@@ -26,6 +26,8 @@ struct body {
     size_t part_count;
     struct body_gap *gaps;
     size_t gap_count;
+    struct body_gap *recursions; /* from other parts, or through the PLT */
+    size_t recursion_count;
 };
 
 /* space may be NULL. -ENOENT, with no error text, if the function's own bounds are unknown. */

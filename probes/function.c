@@ -34,13 +34,8 @@ static int append_gap(struct plan *plan, const struct body_gap *gap, const char 
 {
     if (gap->instruction.probing == X86_UNPROBEABLE || gap->conditional)
         return error_set(ENOTSUP, "%s in %s leaves by %s that no probe can see; use another build",
-                         name, gap->module->path, gap->why);
-    return append(plan,
-                  (struct site){.kind = PROBE_USER,
-                                .module = *gap->module,
-                                .address = gap->instruction.address,
-                                .single_steps = placement_single_steps(&gap->instruction)},
-                  SITE_EMIT, name);
+                         name, gap->part->module->path, gap->why);
+    return append(plan, timing_jump_site(gap), SITE_EMIT, name);
 }
 
 int function_plan_returns(struct plan *plan, const struct module *module,

@@ -131,12 +131,11 @@ static struct operand find_stack_result(const struct routine *routine, uint32_t 
     return operand_load(operand_register(CPU_SP), offset, width);
 }
 
-struct operand go_call_result(const struct go_call *call, struct elf_file *file,
-                              const struct routine *routine)
+struct operand go_call_result(struct elf_file *file, const struct routine *routine)
 {
     uint32_t size;
 
-    if (!call->stack_arguments)
+    if (!go_call_of(file, routine).stack_arguments)
         return operand_register(CPU_AX);
     if (go_binary_argument_size(elf_file_go(file), routine->start, &size) < 0)
         return (struct operand){0};

@@ -19,7 +19,6 @@ extern const enum cpu_register go_call_arguments[6];
 /* The routine has been entered at its start. in_go is false for any other language. */
 struct go_call go_call_of(struct elf_file *file, const struct routine *routine);
 /* The first result, at one of the function's return instructions; absent if it cannot be found. */
-struct operand go_call_result(const struct go_call *call, struct elf_file *file,
-                              const struct routine *routine);
+struct operand go_call_result(struct elf_file *file, const struct routine *routine);
 /* True for a stub that only converts between the two conventions, under its function's name. */
 bool go_call_is_wrapper(struct elf_file *file, uint64_t address);

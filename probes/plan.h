@@ -71,6 +71,9 @@ struct site {
     bool reenters;
     /* A SITE_CALL_LEAVE at a tail jump that cannot be followed: the call ends, with no time. */
     bool untimed;
+    /* Recursion by tail calls. On a leave, which sits on a jump back to the entry: the call stays
+     * open. On an enter: after such a jump, the hit counts as a call but starts no new time. */
+    bool continues;
 
     /* In Go code, calls belong to a goroutine. If this operand is absent, it is the one that
      * SITE_GOROUTINE, or an earlier site that had the operand, last saw on the thread. */

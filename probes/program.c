@@ -71,6 +71,7 @@ static void fill_site(const struct site *site, struct specialization *out)
     out->slots[SLOT_STEPPED] = site->single_steps;
     out->slots[SLOT_IN_KERNEL] = !site_is_user(site);
     out->slots[SLOT_REENTERS] = site->reenters;
+    out->slots[SLOT_CONTINUES] = site->continues;
     out->slots[SLOT_ABANDONS] = site->untimed;
     out->slots[SLOT_IN_GO] = site->in_go;
 

@@ -8,22 +8,27 @@ struct timing timing_open(struct plan *plan, struct space *space,
                           const struct function_list *functions, unsigned arguments)
 {
     return (struct timing){plan, space, functions, arguments,
-                           .check.objection = "counting needs none"};
+                           .check.exposure.anywhere = "counting needs none"};
 }
 
 int timing_allow_uretprobes(struct timing *timing, bool stacks)
 {
     const struct function_list *functions = timing->functions;
+    struct exposure *exposure = &timing->check.exposure;
     int err = 0;
 
-    uretprobe_check_open(&timing->check, timing->space);
+    timing->check.space = timing->space;
+    *exposure = exposure_of(timing->space);
+    /* Code that is not followed may call a timed function, with the trampoline in its stack. */
     if (stacks)
-        timing->check.openness = "it would cut stacks short";
+        exposure->in_callees = "it would cut stacks short";
+    if (stacks && functions->count > 1)
+        exposure->while_waiting = exposure->in_callees;
     for (size_t i = 0; !err && i < functions->count; i++) {
         if (functions->items[i].at.module)
             err = uretprobe_check_note(&timing->check, functions->items[i].at);
         else if (stacks)
-            timing->check.objection = "it would cut short the stacks of kernel functions";
+            exposure->anywhere = "it would cut short the stacks of kernel functions";
     }
     return err;
 }
@@ -48,20 +53,35 @@ static int add_site(struct timing *timing, struct site site, enum site_action ac
                                                            : error_no_memory();
 }
 
-struct site timing_return_site(const struct body_part *part, const struct step *step)
+static struct site site_on(const struct body_part *part, const struct x86_instruction *instruction)
 {
     struct go_call go = go_call_of(part->module->file, &part->routine);
 
     return (struct site){
         .kind = PROBE_USER,
         .module = *part->module,
-        .address = step->instruction.address,
-        .single_steps = placement_single_steps(&step->instruction),
-        .args[0] = go.in_go ? go_call_result(&go, part->module->file, &part->routine)
-                            : operand_register(CPU_AX),
+        .address = instruction->address,
+        .single_steps = placement_single_steps(instruction),
         .in_go = go.in_go,
         .goroutine = go.goroutine_in_r14 ? operand_register(CPU_R14) : (struct operand){0},
     };
+}
+
+struct site timing_return_site(const struct body_part *part, const struct step *step)
+{
+    struct site site = site_on(part, &step->instruction);
+
+    site.args[0] =
+        site.in_go ? go_call_result(part->module->file, &part->routine) : operand_register(CPU_AX);
+    return site;
+}
+
+struct site timing_jump_site(const struct body_gap *jump)
+{
+    struct site site = site_on(jump->part, &jump->instruction);
+
+    site.return_offset = jump->sp == FRAME_UNKNOWN ? 0 : -jump->sp;
+    return site;
 }
 
 static int plan_uretprobe(struct timing *timing, const struct function *function)
@@ -157,6 +177,27 @@ static int add_returns(struct timing *timing, const struct function *function,
     return err;
 }
 
+static int add_jumps(struct timing *timing, const struct function *function,
+                     const struct body *body, const struct site *entry)
+{
+    size_t count = body->gap_count + (entry->continues ? body->recursion_count : 0);
+    int err = 0;
+
+    for (size_t i = 0; !err && i < count; i++) {
+        bool is_gap = i < body->gap_count;
+        const struct body_gap *jump =
+            is_gap ? &body->gaps[i] : &body->recursions[i - body->gap_count];
+        struct site site = timing_jump_site(jump);
+
+        site.in_go = entry->in_go;
+        site.untimed = is_gap;
+        site.continues = !is_gap;
+        if (jump->instruction.probing != X86_UNPROBEABLE)
+            err = add_site(timing, site, SITE_CALL_LEAVE, function->label);
+    }
+    return err;
+}
+
 static int refuse(const struct timing *timing, const struct function *function, const char *problem,
                   const char *objection)
 {
@@ -181,6 +222,7 @@ static int plan_returns(struct timing *timing, const struct function *function,
     if (err)
         return err;
     entry.site.reenters = entry.loops;
+    entry.site.continues = !entry.loops && body->recursion_count;
 
     /* Go moves a stack only during a call, so without one the stack pointer tells calls apart. */
     if (entry.site.in_go && (survey.lacks_goroutine || !entry.site.goroutine.present)) {
@@ -189,6 +231,8 @@ static int plan_returns(struct timing *timing, const struct function *function,
     }
     if (!err)
         err = add_returns(timing, function, body, entry.site.in_go);
+    if (!err)
+        err = add_jumps(timing, function, body, &entry.site);
     if (!err)
         err = add_site(timing, entry.site, SITE_CALL_ENTER, function->label);
     if (!err && body->gap_count && !function->by_glob)
@@ -209,6 +253,8 @@ int timing_plan(struct timing *timing, const struct function *function)
     bool bounded = !err;
     if (objection && (!bounded || body.gap_count))
         objection = uretprobe_last_objection(&timing->check, function->at, &body);
+    if (!objection && body.recursion_count)
+        objection = "it can recurse";
     if (!objection) {
         err = plan_uretprobe(timing, function);
         objection = err == -ENOTSUP ? "its entry does not suit one" : NULL;

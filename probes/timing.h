@@ -26,3 +26,5 @@ int timing_plan(struct timing *timing, const struct function *function);
 
 /* The probe on a return instruction of a part, with all but its action and label. */
 struct site timing_return_site(const struct body_part *part, const struct step *step);
+/* The same on a jump that leaves a part, where there is no result yet. */
+struct site timing_jump_site(const struct body_gap *jump);

@@ -1,15 +1,9 @@
 #include "probes/uretprobe.h"
 
-#include <linux/seccomp.h>
-#include <signal.h>
-#include <stdio.h>
 #include <sys/syscall.h>
 
 #include "compat/array.h"
-#include "compat/features.h"
-#include "compat/text.h"
-#include "symbolize/go_binary.h"
-#include "symbolize/library.h"
+#include "compat/error.h"
 
 #define DEEPEST_CALL 24
 #define LOOK_BACK 8
@@ -20,37 +14,6 @@ struct verdict {
     bool open, judged;
     const char *objection;
 };
-
-/* With these a signal can move to another stack, or walk or unwind this one, at any instruction. */
-static const char *const hazards[] = {
-    "sigaltstack",         "swapcontext",   "setcontext",        "pthread_setcanceltype",
-    "backtrace",           "unw_backtrace", "_Unwind_Backtrace", "_ULx86_64_init_local",
-    "_Ux86_64_init_local",
-};
-
-/* These unwind, return twice, act on who called them, or bring in code that might. */
-static const char *const caller_hazards[] = {
-    "__cxa_throw",
-    "__gxx_personality_v0",
-    "_Unwind_RaiseException",
-    "_Unwind_Resume",
-    "pthread_cancel",
-    "pthread_exit",
-    "thrd_exit",
-    "_setjmp",
-    "setjmp",
-    "__sigsetjmp",
-    "getcontext",
-    "vfork",
-    "clone",
-    "dlopen",
-    "dlmopen",
-    "dlsym",
-    "dlvsym",
-};
-
-/* HotSpot and V8, which walk stacks themselves. */
-static const char *const stack_walkers[] = {"gHotSpotVMStructs", "_ZN2v82V810GetVersionEv"};
 
 /* These end the process, or call through a pointer that only ever leads to the vDSO. */
 static const char *const harmless_calls[] = {
@@ -67,66 +30,6 @@ static const int64_t harmful_syscalls[] = {
     SYS_clone3,
 #endif
 };
-
-static const char *module_objection(const struct module *module, bool is_program)
-{
-    if (elf_file_go(module->file) || go_binary_suspected(module->file))
-        return "the process runs Go code";
-    /* A static program holds what it uses; a library also defines what nobody uses. */
-    for (size_t i = 0; i < ARRAY_SIZE(hazards); i++) {
-        if (elf_file_imports(module->file, hazards[i]) ||
-            (is_program && elf_file_symbol(module->file, hazards[i])))
-            return text_format("%s uses %s", module->path, hazards[i]);
-    }
-    for (size_t i = 0; i < ARRAY_SIZE(stack_walkers); i++) {
-        if (elf_file_symbol(module->file, stack_walkers[i]))
-            return text_format("%s walks stacks", module->path);
-    }
-    return NULL;
-}
-
-/* A handler for a fault can throw or walk the stack from the middle of any function. */
-static const char *status_objection(struct process *process)
-{
-    const uint64_t faults = 1 << (SIGSEGV - 1) | 1 << (SIGBUS - 1) | 1 << (SIGFPE - 1);
-    const char *objection = NULL;
-    char *status;
-    size_t size;
-
-    if (process_read_file(process, "status", &status, &size) < 0)
-        return "the process's status cannot be read";
-
-    const char *caught = strstr(status, "\nSigCgt:");
-    if (!caught || strtoull(caught + strlen("\nSigCgt:"), NULL, 16) & faults)
-        objection = "the process handles faults itself";
-    else if (strstr(status, "\nx86_Thread_features:\tshstk"))
-        objection = "the process has a shadow stack";
-    free(status);
-    return objection;
-}
-
-static const char *process_objection(struct space *space)
-{
-    struct process *process = space ? space_process(space) : NULL;
-    const struct module *module;
-
-    if (!process)
-        return "any process may map the file";
-    if (!feature_available(FEATURE_SECCOMP_SAFE_RETURNS))
-        return "on this kernel a seccomp filter can kill the process for one";
-    if (process_seccomp_mode(process) == SECCOMP_MODE_STRICT)
-        return "the process is in strict seccomp mode";
-
-    const char *objection = status_objection(process);
-    for (size_t i = 0; !objection && (module = space_module(space, i)); i++)
-        objection = module_objection(module, i == 0);
-    return objection;
-}
-
-void uretprobe_check_open(struct uretprobe_check *check, struct space *space)
-{
-    *check = (struct uretprobe_check){.space = space, .objection = process_objection(space)};
-}
 
 void uretprobe_check_close(struct uretprobe_check *check)
 {
@@ -145,9 +48,10 @@ int uretprobe_check_note(struct uretprobe_check *check, struct code_address func
 {
     struct body body;
 
-    if (!check->objection && check->space && !linkage_is_mapped(check->space, function.module))
-        check->objection = "a library has yet to be loaded";
-    if (check->objection)
+    if (!check->exposure.anywhere && check->space &&
+        !linkage_is_mapped(check->space, function.module))
+        check->exposure.anywhere = "a library has yet to be loaded";
+    if (check->exposure.anywhere)
         return 0;
 
     struct verdict *verdict = verdict_of(check, function.module, function.address);
@@ -303,12 +207,23 @@ static const char *judge_body(struct uretprobe_check *check, const struct body *
     return objection;
 }
 
+/* The C library is trusted as far as the process gives it no cause to unwind. */
+static bool is_trusted(const struct uretprobe_check *check, struct code_address function, int depth)
+{
+    if (depth > 0 && !check->exposure.in_callees && exposure_is_c_library(function.module))
+        return true;
+    return !check->exposure.while_waiting &&
+           exposure_is_plain_call(function.module, function.address);
+}
+
 /* Throwing, longjmp and cancellation all end in a call or jump through a pointer. */
 static const char *judge(struct uretprobe_check *check, struct code_address function, int depth)
 {
     struct verdict *verdict = verdict_of(check, function.module, function.address);
     struct body body;
 
+    if (is_trusted(check, function, depth))
+        return NULL;
     if (!verdict || depth > DEEPEST_CALL)
         return "its calls go too deep to check";
     if (verdict->open)
@@ -336,58 +251,14 @@ static const char *shared_objection(struct uretprobe_check *check, struct code_a
 
 const char *uretprobe_objection(struct uretprobe_check *check, struct code_address function)
 {
-    return check->objection ?: shared_objection(check, function) ?: judge(check, function, 0);
-}
-
-/* The C library has all of the hazards, and uses them only when it is asked to. */
-static bool is_c_library(const struct module *module)
-{
-    static const char *const parts[] = {"c", "pthread", "dl", "rt", "ld", "ld-linux-x86-64"};
-
-    for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
-        if (library_is_named(basename(module->path), parts[i]))
-            return true;
-    }
-    return false;
-}
-
-static bool has_handlers(const struct module *module)
-{
-    uint64_t address;
-    size_t size;
-
-    return elf_file_section(module->file, ".gcc_except_table", &address, &size) != NULL;
-}
-
-static const char *find_openness(struct space *space)
-{
-    const struct module *module;
-    bool has_c_library = false;
-
-    for (size_t m = 0; (module = space_module(space, m)); m++) {
-        has_c_library |= is_c_library(module);
-        for (size_t i = 0; !is_c_library(module) && i < ARRAY_SIZE(caller_hazards); i++) {
-            if (elf_file_imports(module->file, caller_hazards[i]) ||
-                elf_file_symbol(module->file, caller_hazards[i]))
-                return text_format("%s uses %s", module->path, caller_hazards[i]);
-        }
-        /* An unwinder that is linked in and stripped shows only by the tables that it reads. */
-        if (!is_c_library(module) && has_handlers(module))
-            return text_format("%s handles exceptions", module->path);
-    }
-    return has_c_library ? NULL : "a static program does not show what it uses";
+    return check->exposure.anywhere ?: shared_objection(check, function) ?: judge(check, function, 0);
 }
 
 const char *uretprobe_last_objection(struct uretprobe_check *check, struct code_address function,
                                      const struct body *body)
 {
-    if (check->objection)
-        return check->objection;
-    if (!check->openness && !check->openness_known)
-        check->openness = find_openness(check->space);
-    check->openness_known = true;
-    if (check->openness)
-        return check->openness;
+    if (check->exposure.anywhere || check->exposure.in_callees)
+        return check->exposure.anywhere ?: check->exposure.in_callees;
     if (!body->part_count)
         return "its code cannot be checked";
 

@@ -103,7 +103,7 @@ static void examine(const struct module *module, const struct symbol *symbol)
     function_plan_returns(&plan, module, symbol);
     timing_plan(&timing, &function);
     /* As in a process that has no objection of its own. */
-    timing.check.objection = NULL;
+    timing.check.exposure.anywhere = NULL;
     if (!uretprobe_objection(&timing.check, function.at))
         timing_plan(&timing, &function);
     linkage_ifunc(NULL, module, &(struct symbol){"", symbol->address, .ifunc = true},
