@@ -1,5 +1,7 @@
 """slow and calls --func on plain C, as each optimisation level compiles it."""
 
+import re
+
 import pytest
 from harness import fixture
 from scenario import NAP_NS, calls, slow
@@ -112,20 +114,23 @@ def test_aliases_and_repeats_count_once(lab):
     assert "leaf_alias is the same code as" in played.result.stderr
 
 
-@pytest.mark.parametrize("build", MAINLY_O2)
+def user_probes(result):
+    return set(re.findall(r"uprobe (\S+\+0x\w+)", result.stderr))
+
+
+@pytest.mark.parametrize("build", ["cet", *(pytest.param(x, marks=LONG) for x in ("O2", "O3"))])
 def test_moved_probes_see_what_unmoved_ones_do(lab, build):
     def observe(no_slide):
-        options = {"flags": ["-v", "-U", "-a", 2], "env": {"OLDTRACE_NO_SLIDE": no_slide}}
-        played = slow(lab, start(lab, build), "arguments", "six", "leaf", **options)
+        options = {"flags": ["-v", "-U", "-a", 1], "env": {"OLDTRACE_NO_SLIDE": no_slide}}
+        names = ("choose", "inner", "leaf", "fib", "seldom")
+        result = slow(lab, start(lab, build), "choose", *names, **options).result
         keys = ("function", "arguments", "result", "user_stack")
-        probes = [line for line in played.result.stderr.splitlines() if ":six" in line]
-        return [[call[key] for key in keys] for call in played.result.json("slow")], probes
+        return [[call[key] for key in keys] for call in result.json("slow")], user_probes(result)
 
     (moved, moved_probes), (unmoved, unmoved_probes) = observe("0"), observe("1")
-    assert len(moved) == 12 and moved == unmoved
-    assert moved[0][3][:3] == ["leaf", "six", "run_arguments"]
-    if build in ("O2", "cet"):
-        assert moved_probes != unmoved_probes
+    assert moved_probes != unmoved_probes
+    assert len(moved) == 21 and moved == unmoved
+    assert moved[0][3][:2] == ["choose", "run_choose"]
 
 
 @pytest.mark.once
@@ -150,10 +155,14 @@ def test_bad_names_are_explained(lab, spec, complaint):
 @LONG
 @pytest.mark.once
 @pytest.mark.host_only
-def test_a_thousand_functions_at_once(lab):
-    target = start(lab)
-    tracer = lab.trace("calls", "-p", target.pid, "--func", "c:[i-w]*")
-    target.go("libc")
-    counts = tracer.stop(timeout=300).calls()
-    assert [counts[f"c:{name}"] for name in ("wcslen", "memrchr", "realpath")] == [25, 25, 25]
-    target.finish()
+def test_a_thousand_functions_count_the_same_moved_or_not(lab):
+    def observe(no_slide):
+        options = {"flags": ["-v"], "env": {"OLDTRACE_NO_SLIDE": no_slide}}
+        played = calls(lab, start(lab), "libc", "c:[i-w]*", **options)
+        # The fixture was waiting in read before tracing began, and may be again by its end.
+        return {**played.counts(), "read": 0}, user_probes(played.result)
+
+    (moved, moved_probes), (unmoved, unmoved_probes) = observe("0"), observe("1")
+    assert len(moved_probes) >= 1000 and len(moved_probes - unmoved_probes) >= 200
+    assert moved == unmoved
+    assert [moved[name] for name in ("wcslen", "memrchr", "realpath")] == [25, 25, 25]
