@@ -145,7 +145,7 @@ static int add_event(struct attachment *attachment, int fd)
 }
 
 static int open_events(struct attachment *attachment, struct perf_event_attr *attr,
-                       const struct placement *placement)
+                       const struct placement *placement, size_t most)
 {
     const struct anchors *anchors = placement->anchors;
     int cpu = 0;
@@ -156,9 +156,7 @@ static int open_events(struct attachment *attachment, struct perf_event_attr *at
             cpu++;
         return add_event(attachment, perf_open(attr, -1, cpu));
     }
-    /* Each PMU event is a probe of its own, so a second one would count every hit again. */
-    size_t count = placement->route == ROUTE_PMU ? 1 : anchors->count;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < anchors->count && attachment->event_count < most; i++) {
         int err = 0;
 
         /*
@@ -236,8 +234,17 @@ static int open_perf(struct attachment *attachment, const struct probe *probe,
             return attachment->event_id;
         attr = tracefs_attr(attachment->event_id, false);
     }
+    /* Each PMU event is a probe of its own, so a second one would count every hit again. */
+    bool single = placement->route == ROUTE_PMU || placement->inherit;
+    int err = open_events(attachment, &attr, placement, single ? 1 : SIZE_MAX);
+    /*
+     * The event that holds the program is never inherited: recent kernels copy the program to the
+     * heir, and take it off the probe when the first heir exits.
+     */
+    attr.inherit = placement->inherit;
+    if (!err && placement->inherit)
+        err = open_events(attachment, &attr, placement, SIZE_MAX);
     /* The program comes last: on 4.5, even an open that fails takes it off the probe. */
-    int err = open_events(attachment, &attr, placement);
     return err ? explain(probe, HOST_OPEN_EVENT, -err) : set_program(attachment, probe);
 }
 
@@ -319,7 +326,8 @@ static int lose_an_heir(void *context)
     struct perf_event_attr attr = tracefs_attr(attachment->event_id, true);
     int fd = attachment_open_event(attachment, 0);
 
-    return fd >= 0 && perf_open(&attr, 0, -1) >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_BPF, attachment->program_fd) == 0 &&
+    return fd >= 0 && perf_open(&attr, 0, -1) >= 0 &&
+           ioctl(fd, PERF_EVENT_IOC_SET_BPF, attachment->program_fd) == 0 &&
            child_run(exit_at_once, NULL, 0) == 0 &&
            ioctl(fd, PERF_EVENT_IOC_SET_BPF, attachment->program_fd) < 0 && errno == EEXIST;
 }
