@@ -206,6 +206,18 @@ static int aim_at_pids(struct tracer *tracer)
     return err;
 }
 
+/* A program may load a runtime at any time, and a script's child may be only one of its steps. */
+static bool more_may_come(const struct tracer *tracer, const struct target *target)
+{
+    const struct runtime *runtime = tracer->tool->runtime;
+    struct tracee tracee;
+
+    if (process_parent(target->process) != getpid())
+        return true;
+    return tracer->tool->needs_runtime && (runtime || !tracer->tool->takes_native) &&
+           runtime_find(target->space, &runtime, &tracee) != 0;
+}
+
 static int attach_to_command(void *context, pid_t pid, bool settled)
 {
     struct tracer *tracer = context;
@@ -219,11 +231,11 @@ static int attach_to_command(void *context, pid_t pid, bool settled)
         err = arm_target(tracer, tracer->roster.first, ARM_ROOT | (settled ? ARM_SETTLED : 0));
     if (!err)
         return 1;
+    const struct target *target = tracer->roster.first;
+    bool waits = err == -EAGAIN ||
+                 (err == -ENOENT && (!settled || (target && more_may_come(tracer, target))));
     roster_clear(&tracer->roster);
-    /* A runtime that the user named is worth waiting for, since a program may load it any time. */
-    if (err == -EAGAIN || (err == -ENOENT && (!settled || tracer->tool->runtime)))
-        return 0;
-    return err;
+    return waits ? 0 : err;
 }
 
 static int aim_at_command(struct tracer *tracer)

@@ -181,6 +181,7 @@ int arm_target(struct tracer *tracer, struct target *target, unsigned flags)
         if (tracer->live)
             log_verbose("tracing process %d", target->pid);
         err = arm_admit(tracer, target);
+        log_verbose("process %d is traced", target->pid);
     }
     draft_clear(&draft);
     return err;

@@ -304,13 +304,9 @@ static int await_signal(const sigset_t *set, uint64_t timeout_ns)
     return MAX(signal, 0);
 }
 
-int hold_next(struct hold *hold, uint64_t deadline_ns, struct hold_stop *stop)
+static int await_offer(struct hold *hold, const sigset_t *awaited, uint64_t deadline_ns,
+                       struct hold_stop *stop)
 {
-    sigset_t awaited = awaited_signals(true);
-
-    if (hold->stopped)
-        ptrace(PTRACE_SYSCALL, hold->stopped, NULL, NULL);
-    hold->stopped = 0;
     for (;;) {
         enum sweep result = sweep_tasks(hold, stop);
         uint64_t now_ns = clock_now_ns();
@@ -321,10 +317,23 @@ int hold_next(struct hold *hold, uint64_t deadline_ns, struct hold_stop *stop)
             return -ECHILD;
         if (now_ns >= deadline_ns)
             return -ETIMEDOUT;
-        int signal = await_signal(&awaited, result == SWEEP_IDLE ? deadline_ns - now_ns : 0);
+        int signal = await_signal(awaited, result == SWEEP_IDLE ? deadline_ns - now_ns : 0);
         if (signal && signal != SIGCHLD)
             return -EINTR;
     }
+}
+
+int hold_next(struct hold *hold, uint64_t deadline_ns, struct hold_stop *stop)
+{
+    sigset_t awaited = awaited_signals(true), saved;
+
+    sigprocmask(SIG_BLOCK, &awaited, &saved);
+    if (hold->stopped)
+        ptrace(PTRACE_SYSCALL, hold->stopped, NULL, NULL);
+    hold->stopped = 0;
+    int err = await_offer(hold, &awaited, deadline_ns, stop);
+    sigprocmask(SIG_SETMASK, &saved, NULL);
+    return err;
 }
 
 bool hold_is_pristine(const struct hold *hold)
