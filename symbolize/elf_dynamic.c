@@ -9,8 +9,7 @@ enum {
     SYMBOLS_INDEX,
 };
 
-/* The value of the index-th entry with this tag, or 0. */
-static uint64_t nth_dynamic_value(const struct elf_file *file, int64_t tag, size_t index)
+static uint64_t dynamic_value(const struct elf_file *file, int64_t tag)
 {
     const Elf64_Phdr *segment = elf_segment_of_type(file, PT_DYNAMIC);
     Elf64_Dyn entry;
@@ -19,20 +18,15 @@ static uint64_t nth_dynamic_value(const struct elf_file *file, int64_t tag, size
         memcpy(&entry, file->bytes + segment->p_offset + i * sizeof(entry), sizeof(entry));
         if (entry.d_tag == DT_NULL)
             break;
-        if (entry.d_tag == tag && !index--)
+        if (entry.d_tag == tag)
             return entry.d_un.d_val;
     }
     return 0;
 }
 
-static uint64_t dynamic_value(const struct elf_file *file, int64_t tag)
+const char *elf_dynamic_string(struct elf_file *file, int64_t tag)
 {
-    return nth_dynamic_value(file, tag, 0);
-}
-
-const char *elf_dynamic_string(struct elf_file *file, int64_t tag, size_t index)
-{
-    uint64_t offset = nth_dynamic_value(file, tag, index);
+    uint64_t offset = dynamic_value(file, tag);
     size_t available;
 
     if (!offset)

@@ -74,8 +74,8 @@ bool elf_read(struct elf_file *file, uint64_t address, void *buffer, size_t size
 /* Copies size bytes at an offset without touching the view, whose pages count as our memory. */
 bool elf_peek(const struct elf_file *file, uint64_t offset, void *buffer, size_t size);
 
-/* The text of the index-th dynamic entry with a tag such as DT_NEEDED, or NULL. */
-const char *elf_dynamic_string(struct elf_file *file, int64_t tag, size_t index);
+/* The text of the first dynamic entry with a tag such as DT_NEEDED, or NULL. */
+const char *elf_dynamic_string(struct elf_file *file, int64_t tag);
 /* For a file stripped of its section headers: makes those that the dynamic segment implies. */
 int elf_sections_from_dynamic(struct elf_file *file);
 

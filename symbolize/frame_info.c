@@ -8,6 +8,10 @@
 #include "symbolize/elf_internal.h"
 #include "symbolize/go_binary.h"
 
+#define CODE_ENDBR64 "\xf3\x0f\x1e\xfa"
+#define CODE_RETURN "\xc3"
+#define CODE_SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05" /* mov $15,%rax; syscall */
+
 enum {
     MAX_CACHED_FRAMES = 1 << 17,
     ENTRY_CODE_SIZE = 64,
@@ -49,12 +53,23 @@ static void describe_special(const char *name, struct frame_info *info)
     }
 }
 
-static bool is_signal_return(struct elf_file *file, uint64_t address)
+static bool has_code(struct elf_file *file, uint64_t address, const char *code, size_t size)
 {
-    static const uint8_t rt_sigreturn[] = {0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05};
-    uint8_t code[sizeof(rt_sigreturn)];
+    size_t available;
+    const uint8_t *bytes = elf_file_bytes(file, address, &available);
 
-    return elf_read(file, address, code, sizeof(code)) && !memcmp(code, rt_sigreturn, sizeof(code));
+    return available >= size && !memcmp(bytes, code, size);
+}
+
+#define HAS_CODE(file, address, code) has_code(file, address, code, sizeof(code) - 1)
+
+/* Where probes sit, at a function's two ends, no table is needed to find the return address. */
+static bool has_no_frame(struct elf_file *file, const struct symbol *function, uint64_t address)
+{
+    uint64_t offset = function ? address - function->address : UINT64_MAX;
+
+    return !offset || HAS_CODE(file, address, CODE_RETURN) ||
+           (offset == strlen(CODE_ENDBR64) && HAS_CODE(file, function->address, CODE_ENDBR64));
 }
 
 /* The dynamic loader's has no unwind entry, and constructors are called from it. */
@@ -64,7 +79,7 @@ static bool is_entry_code(struct elf_file *file, uint64_t address)
 
     return elf_peek(file, 0, &header, sizeof(header)) && header.e_entry &&
            address - header.e_entry < ENTRY_CODE_SIZE &&
-           (header.e_type == ET_EXEC || !elf_dynamic_string(file, DT_NEEDED, 0));
+           (header.e_type == ET_EXEC || !elf_dynamic_string(file, DT_NEEDED));
 }
 
 static bool describe_go(struct elf_file *file, uint64_t address, struct frame_info *info)
@@ -100,11 +115,11 @@ static const struct symbol *describe(struct elf_file *file, uint64_t *address,
                                      struct frame_info *info)
 {
     /* A handler returns to the first byte of this code, not to the end of a call. */
-    if (is_signal_return(file, *address + 1))
+    if (HAS_CODE(file, *address + 1, CODE_SIGRETURN))
         ++*address;
 
     const struct symbol *function = elf_file_function_at(file, *address);
-    if (is_signal_return(file, *address)) {
+    if (HAS_CODE(file, *address, CODE_SIGRETURN)) {
         info->kind = FRAME_SIGNAL;
         info->interrupts = true;
         return function;
@@ -113,8 +128,7 @@ static const struct symbol *describe(struct elf_file *file, uint64_t *address,
     if (!is_go && describe_native(file, *address, info))
         return function;
     if (!is_go) {
-        /* At its first instruction, any function has the return address on top. */
-        info->kind = function && function->address == *address ? FRAME_RULE : FRAME_UNDESCRIBED;
+        info->kind = has_no_frame(file, function, *address) ? FRAME_RULE : FRAME_UNDESCRIBED;
         info->rule = frame_rule_of_size(0, false);
     }
     if (!is_go && is_entry_code(file, *address))

@@ -117,18 +117,13 @@ static int open_module(const char *path, struct module *module)
     return err;
 }
 
-/* Takes the next folder off a list that colons separate. origin replaces a leading $ORIGIN. */
-static bool next_folder(const char **list, const char *origin, char folder[PATH_MAX])
+/* Takes the next folder off a list that colons separate. */
+static bool next_folder(const char **list, char folder[PATH_MAX])
 {
-    const char *text = *list ? *list + strspn(*list, ":") : "", *end = strchrnul(text, ':');
-    size_t variable = !origin                          ? 0
-                      : !strncmp(text, "$ORIGIN", 7)   ? 7
-                      : !strncmp(text, "${ORIGIN}", 9) ? 9
-                                                       : 0;
+    const char *text = *list ? *list + strspn(*list, ":") : "";
 
-    snprintf(folder, PATH_MAX, "%.*s%.*s", variable ? (int)(basename(origin) - origin) : 0,
-             variable ? origin : "", (int)(end - text - variable), text + variable);
-    *list = end;
+    *list = strchrnul(text, ':');
+    snprintf(folder, PATH_MAX, "%.*s", (int)(*list - text), text);
     return *text;
 }
 
@@ -138,16 +133,14 @@ static bool join(char path[PATH_MAX], const char *folder, const char *name)
 }
 
 /* Linker scripts and 32-bit libraries have such names too: they fail to open, and are passed by. */
-static bool open_in_folders(const char *list, const char *origin, const char *lib,
-                            struct module *module)
+static bool open_in_folders(const char *list, const char *lib, struct module *module)
 {
     char folder[PATH_MAX], path[PATH_MAX];
     bool found = false;
 
-    while (!found && next_folder(&list, origin, folder)) {
-        if (join(path, folder, lib) && strstr(lib, ".so") && !open_module(path, module))
-            return true;
+    while (!found && next_folder(&list, folder)) {
         DIR *listing = opendir(folder);
+
         if (!listing)
             continue;
         for (const struct dirent *entry; !found && (entry = readdir(listing));)
@@ -163,7 +156,7 @@ static bool open_as_loader(const char *lib, struct module *module)
     size_t size;
     char *cache;
 
-    if (open_in_folders(getenv("LD_LIBRARY_PATH"), NULL, lib, module))
+    if (open_in_folders(getenv("LD_LIBRARY_PATH"), lib, module))
         return true;
     if (!file_read(AT_FDCWD, CACHE_PATH, &cache, &size)) {
         const char *path = library_cache_find(cache, size, lib);
@@ -173,7 +166,7 @@ static bool open_as_loader(const char *lib, struct module *module)
         if (found)
             return true;
     }
-    return open_in_folders(DEFAULT_LIBRARY_FOLDERS, NULL, lib, module);
+    return open_in_folders(DEFAULT_LIBRARY_FOLDERS, lib, module);
 }
 
 bool library_search_path(const char *name, char path[PATH_MAX])
@@ -182,7 +175,7 @@ bool library_search_path(const char *name, char path[PATH_MAX])
     char folder[PATH_MAX];
     struct stat status;
 
-    while (next_folder(&list, NULL, folder))
+    while (next_folder(&list, folder))
         if (join(path, folder, name) && !stat(path, &status) && S_ISREG(status.st_mode) &&
             (status.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
             return true;
@@ -215,24 +208,4 @@ int library_open(const char *lib, struct module *module)
                      "this host has no library or program called %s; give its path, or -p "
                      "with a process that has it mapped",
                      lib);
-}
-
-int library_open_needed(const struct module *user, const char *name, struct module *module)
-{
-    const char *own_folders = elf_dynamic_string(user->file, DT_RUNPATH, 0)
-                                  ?: elf_dynamic_string(user->file, DT_RPATH, 0);
-
-    if (strchr(name, '/'))
-        return open_module(name, module);
-    if (open_in_folders(own_folders, user->path, name, module) || open_as_loader(name, module))
-        return 0;
-    return error_set(ENOENT,
-                     "%s needs %s, which this host does not have; trace a running "
-                     "process with -p",
-                     user->path, name);
-}
-
-const char *library_needed(const struct module *user, size_t index)
-{
-    return elf_dynamic_string(user->file, DT_NEEDED, index);
 }

@@ -14,11 +14,7 @@
 int library_open(const char *lib, struct module *module);
 /* A path, or a name in PATH. */
 int library_open_program(const char *name, struct module *module);
-/* The library that a DT_NEEDED entry of user names, with user's own search path tried first. */
-int library_open_needed(const struct module *user, const char *name, struct module *module);
 
-/* The name in the index-th DT_NEEDED entry, or NULL past the last. */
-const char *library_needed(const struct module *user, size_t index);
 /* Finds a program in PATH without opening it. */
 bool library_search_path(const char *name, char path[PATH_MAX]);
 

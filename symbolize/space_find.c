@@ -47,7 +47,7 @@ static bool has_file_name(const struct module *module, const struct query *query
 
 static bool has_library_name(const struct module *module, const struct query *query)
 {
-    const char *soname = elf_dynamic_string(module->file, DT_SONAME, 0);
+    const char *soname = elf_dynamic_string(module->file, DT_SONAME);
 
     return library_is_named(basename(module->path), query->lib) ||
            (soname && library_is_named(soname, query->lib));
@@ -113,5 +113,7 @@ const struct module *space_find_module(struct space *space, const char *lib)
         for (size_t i = 0; i < space->listed_count; i++)
             if (tests[test](space->listed[i], &query))
                 return space->listed[i];
-    return NULL;
+    /* The name that ps shows, if the program was started through a link. */
+    return space->process && !strcmp(process_name(space->process), lib) ? space_module(space, 0)
+                                                                        : NULL;
 }

@@ -12,7 +12,6 @@
 #include "probes/linkage.h"
 #include "probes/routine.h"
 #include "probes/runtime/runtime.h"
-#include "symbolize/library.h"
 
 #define NO_ARGUMENT (-1)
 /* No such request can succeed, and one of them would swamp the sum of bytes. */
@@ -20,42 +19,47 @@
 
 enum {
     MALLOC_ALIGNMENT = 16,
-    MOST_LIBRARIES = 512,
 };
 
+/* What it means if a function's code is found to make another request. */
 enum forwarding {
     FORWARDS_NEVER,
-    FORWARDS_NULL,      /* realloc(NULL, n) may be malloc(n) */
-    FORWARDS_UNALIGNED, /* malloc may serve an alignment that it has anyway */
-    FORWARDS_ALWAYS,    /* operator new may be a mere wrapper */
+    FORWARDS_NULL,      /* realloc(NULL, n) is malloc(n) */
+    FORWARDS_UNALIGNED, /* malloc serves an alignment that it has anyway */
+    FORWARDS_ALWAYS,    /* it is a mere wrapper */
 };
 
 struct request {
     const char *name;
     int size, factor;
-    enum forwarding forwarding;
     int deciding; /* the argument that forwarding depends on */
+    enum forwarding in_glibc, elsewhere;
 };
 
+#define NEW(name)                                                                                  \
+    {                                                                                              \
+        name, 0, NO_ARGUMENT, NO_ARGUMENT, FORWARDS_ALWAYS, FORWARDS_ALWAYS                        \
+    }
+
 static const struct request requests[] = {
-    {"malloc", 0, NO_ARGUMENT, FORWARDS_NEVER, NO_ARGUMENT},
-    {"calloc", 1, 0, FORWARDS_ALWAYS, NO_ARGUMENT},
-    {"realloc", 1, NO_ARGUMENT, FORWARDS_NULL, 0},
-    {"memalign", 1, NO_ARGUMENT, FORWARDS_UNALIGNED, 0},
-    {"aligned_alloc", 1, NO_ARGUMENT, FORWARDS_UNALIGNED, 0},
-    {"posix_memalign", 2, NO_ARGUMENT, FORWARDS_UNALIGNED, 1},
-    {"valloc", 0, NO_ARGUMENT, FORWARDS_ALWAYS, NO_ARGUMENT},
-    {"pvalloc", 0, NO_ARGUMENT, FORWARDS_ALWAYS, NO_ARGUMENT},
-    {"mallocx", 0, NO_ARGUMENT, FORWARDS_NEVER, NO_ARGUMENT},
-    {"rallocx", 1, NO_ARGUMENT, FORWARDS_NEVER, NO_ARGUMENT},
-    {"_Znwm", 0, NO_ARGUMENT, FORWARDS_ALWAYS, NO_ARGUMENT},
-    {"_Znam", 0, NO_ARGUMENT, FORWARDS_ALWAYS, NO_ARGUMENT},
-    {"_ZnwmRKSt9nothrow_t", 0, NO_ARGUMENT, FORWARDS_ALWAYS, NO_ARGUMENT},
-    {"_ZnamRKSt9nothrow_t", 0, NO_ARGUMENT, FORWARDS_ALWAYS, NO_ARGUMENT},
-    {"_ZnwmSt11align_val_t", 0, NO_ARGUMENT, FORWARDS_ALWAYS, NO_ARGUMENT},
-    {"_ZnamSt11align_val_t", 0, NO_ARGUMENT, FORWARDS_ALWAYS, NO_ARGUMENT},
-    {"_ZnwmSt11align_val_tRKSt9nothrow_t", 0, NO_ARGUMENT, FORWARDS_ALWAYS, NO_ARGUMENT},
-    {"_ZnamSt11align_val_tRKSt9nothrow_t", 0, NO_ARGUMENT, FORWARDS_ALWAYS, NO_ARGUMENT},
+    {"malloc", 0, NO_ARGUMENT, NO_ARGUMENT, FORWARDS_NEVER, FORWARDS_NEVER},
+    {"calloc", 1, 0, NO_ARGUMENT, FORWARDS_NEVER, FORWARDS_ALWAYS},
+    {"realloc", 1, NO_ARGUMENT, 0, FORWARDS_NULL, FORWARDS_NULL},
+    {"memalign", 1, NO_ARGUMENT, 0, FORWARDS_UNALIGNED, FORWARDS_ALWAYS},
+    {"aligned_alloc", 1, NO_ARGUMENT, 0, FORWARDS_UNALIGNED, FORWARDS_ALWAYS},
+    {"posix_memalign", 2, NO_ARGUMENT, 1, FORWARDS_UNALIGNED, FORWARDS_ALWAYS},
+    {"valloc", 0, NO_ARGUMENT, NO_ARGUMENT, FORWARDS_NEVER, FORWARDS_ALWAYS},
+    {"pvalloc", 0, NO_ARGUMENT, NO_ARGUMENT, FORWARDS_NEVER, FORWARDS_ALWAYS},
+    {"mallocx", 0, NO_ARGUMENT, NO_ARGUMENT, FORWARDS_NEVER, FORWARDS_NEVER},
+    {"rallocx", 1, NO_ARGUMENT, NO_ARGUMENT, FORWARDS_NEVER, FORWARDS_NEVER},
+    NEW("_Znwm"),
+    NEW("_Znam"),
+    NEW("_ZnwmRKSt9nothrow_t"),
+    NEW("_ZnamRKSt9nothrow_t"),
+    NEW("_ZnwmSt11align_val_t"),
+    NEW("_ZnamSt11align_val_t"),
+    NEW("_ZnwmSt11align_val_tRKSt9nothrow_t"),
+    NEW("_ZnamSt11align_val_tRKSt9nothrow_t"),
 };
 
 #define REQUEST_COUNT ARRAY_SIZE(requests)
@@ -72,12 +76,6 @@ static const char *const prefixes[] = {"", "je_", "_rjem_"};
 struct allocator {
     const struct module *module;
     const struct symbol *functions[REQUEST_COUNT]; /* NULL if absent */
-};
-
-/* With --exe: the files that the program will load. */
-struct libraries {
-    struct module modules[MOST_LIBRARIES];
-    size_t count;
 };
 
 /* A library's hidden functions serve only itself, and would take its debug file to find. */
@@ -149,7 +147,7 @@ static void add_skip(struct site *site, struct operand value, uint64_t low, uint
 }
 
 static int plan_request(struct plan *plan, const struct allocator *allocator, size_t index,
-                        bool forwards)
+                        enum forwarding forwarding)
 {
     const struct request *request = &requests[index];
     unsigned needed = 1U << request->size;
@@ -157,7 +155,7 @@ static int plan_request(struct plan *plan, const struct allocator *allocator, si
 
     if (request->factor != NO_ARGUMENT)
         needed |= 1U << request->factor;
-    if (forwards)
+    if (forwarding != FORWARDS_NEVER)
         needed |= 1U << request->deciding;
     int err =
         function_plan_entry(plan, allocator->module, allocator->functions[index], needed, &site);
@@ -166,9 +164,9 @@ static int plan_request(struct plan *plan, const struct allocator *allocator, si
 
     struct operand size = site->args[request->size], absent = {0};
     struct operand factor = request->factor == NO_ARGUMENT ? absent : site->args[request->factor];
-    if (forwards)
+    if (forwarding != FORWARDS_NEVER)
         add_skip(site, site->args[request->deciding], 0,
-                 request->forwarding == FORWARDS_NULL ? 0 : MALLOC_ALIGNMENT);
+                 forwarding == FORWARDS_NULL ? 0 : MALLOC_ALIGNMENT);
     /* realloc(p, 0) frees. With one taken off, 0 wraps round to the impossible sizes. */
     struct operand checked = size;
     checked.addend -= index == REQUEST_REALLOC;
@@ -190,28 +188,33 @@ static bool is_alias_of_earlier(const struct allocator *allocator, size_t index)
     return false;
 }
 
+/* These define glibc's internal names as well. */
+static bool is_replacement(struct elf_file *file)
+{
+    return elf_file_symbol(file, "mallocx") || elf_file_symbol(file, "tc_malloc") ||
+           elf_file_symbol(file, "mi_malloc");
+}
+
 static int plan_allocator(struct plan *plan, const struct allocator *allocator)
 {
-    bool is_glibc = elf_file_symbol(allocator->module->file, "__libc_memalign") &&
-                    !elf_file_symbol(allocator->module->file, "tc_malloc") &&
-                    !elf_file_symbol(allocator->module->file, "mallocx");
+    struct elf_file *file = allocator->module->file;
+    bool is_glibc = elf_file_symbol(file, "__libc_memalign") && !is_replacement(file);
     int err = 0;
 
     for (size_t i = 0; i < REQUEST_COUNT && !err; i++) {
-        enum forwarding forwarding = requests[i].forwarding;
+        enum forwarding forwarding = is_glibc ? requests[i].in_glibc : requests[i].elsewhere;
+        const struct symbol *function = allocator->functions[i];
+        unsigned made = 0;
 
-        if (!allocator->functions[i] || is_alias_of_earlier(allocator, i))
+        if (!function || is_alias_of_earlier(allocator, i))
             continue;
-        /* glibc's aligned requests share a helper, which gives the small alignments to malloc. */
-        bool by_alignment = forwarding == FORWARDS_UNALIGNED && is_glibc;
-        unsigned made =
-            forwarding == FORWARDS_NEVER
-                ? 0
-                : requests_made(allocator, allocator->functions[i]->address, by_alignment);
+        /* glibc's aligned requests share a helper, which is what calls malloc. */
+        if (forwarding != FORWARDS_NEVER)
+            made = requests_made(allocator, function->address, forwarding == FORWARDS_UNALIGNED);
         made &= ~(1U << i);
-        bool sometimes = forwarding == FORWARDS_NULL || by_alignment;
-        if (!made || sometimes)
-            err = plan_request(plan, allocator, i, made & 1U << REQUEST_MALLOC);
+        if (!made || forwarding != FORWARDS_ALWAYS)
+            err = plan_request(plan, allocator, i,
+                               made & 1U << REQUEST_MALLOC ? forwarding : FORWARDS_NEVER);
     }
     return err;
 }
@@ -219,15 +222,11 @@ static int plan_allocator(struct plan *plan, const struct allocator *allocator)
 /* A malloc that only watches or counts, and hands each request to the next one. */
 static bool is_shim(const struct module *module)
 {
-    static const char *const marks_of_allocators[] = {"gnu_get_libc_version", "mallocx",
-                                                      "tc_malloc", "mi_malloc"};
-
     /* Before glibc 2.32, the loader exports a malloc for its own first steps. */
     if (elf_file_export(module->file, "_rtld_global"))
         return true;
-    for (size_t i = 0; i < ARRAY_SIZE(marks_of_allocators); i++)
-        if (elf_file_symbol(module->file, marks_of_allocators[i]))
-            return false;
+    if (elf_file_export(module->file, "gnu_get_libc_version") || is_replacement(module->file))
+        return false;
     if (!elf_file_imports(module->file, "dlsym") &&
         !elf_file_imports(module->file, "__libc_malloc"))
         return false;
@@ -260,54 +259,15 @@ static int plan_module(struct plan *plan, const struct module *module, bool is_p
     return err;
 }
 
-static bool is_loaded(const struct libraries *libraries, const struct module *module)
-{
-    for (size_t i = 0; i < libraries->count; i++)
-        if (libraries->modules[i].file == module->file)
-            return true;
-    return false;
-}
-
-static void load_needed(struct libraries *libraries, const struct module *user)
-{
-    struct module module;
-    const char *name;
-
-    for (size_t i = 0; libraries->count < MOST_LIBRARIES && (name = library_needed(user, i)); i++) {
-        if (library_open_needed(user, name, &module))
-            log_warning("%s", error_text());
-        else if (is_loaded(libraries, &module))
-            elf_file_close(module.file);
-        else
-            libraries->modules[libraries->count++] = module;
-    }
-}
-
-static int plan_for_program(struct tracee *tracee, struct plan *plan)
-{
-    struct libraries *libraries = tracee->state = calloc(1, sizeof(*libraries));
-
-    if (!libraries)
-        return error_no_memory();
-    load_needed(libraries, &tracee->module);
-
-    int err = plan_module(plan, &tracee->module, true);
-    for (size_t i = 0; i < libraries->count && !err; i++) {
-        load_needed(libraries, &libraries->modules[i]);
-        err = plan_module(plan, &libraries->modules[i], false);
-    }
-    return err;
-}
-
 static int native_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                              struct alloc_method *method, struct plan *plan)
 {
     size_t before = plan->count;
     const struct module *module;
-    int err = tracee->space ? 0 : plan_for_program(tracee, plan);
+    int err = 0;
 
     (void)request;
-    for (size_t i = 0; tracee->space && !err && (module = space_module(tracee->space, i)); i++)
+    for (size_t i = 0; !err && (module = space_module(tracee->space, i)); i++)
         err = plan_module(plan, module, i == 0);
     if (!err && plan->count == before)
         return error_set(ENOENT,
@@ -331,20 +291,9 @@ static const char *native_explain_silence(struct tracee *tracee, enum activity a
            "pools of its own; trace for longer, or use -s 1";
 }
 
-static void native_release(struct tracee *tracee)
-{
-    struct libraries *libraries = tracee->state;
-
-    for (size_t i = 0; libraries && i < libraries->count; i++)
-        elf_file_close(libraries->modules[i].file);
-    free(libraries);
-    tracee->state = NULL;
-}
-
 const struct runtime runtime_native = {
     .name = "c",
     .detect = native_detect,
     .plan_alloc = native_plan_alloc,
     .explain_silence = native_explain_silence,
-    .release = native_release,
 };

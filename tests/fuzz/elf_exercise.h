@@ -38,7 +38,7 @@ static inline bool elf_exercise(struct elf_file *file)
         if ((i && relocations[i - 1].address > relocations[i].address) ||
             strlen(relocations[i].name) > file->size)
             return false;
-    const char *needed = elf_dynamic_string(file, DT_NEEDED, 0);
+    const char *needed = elf_dynamic_string(file, DT_NEEDED);
     elf_file_imports(file, "malloc");
     elf_file_export(file, "spot");
     return (!needed || strlen(needed) <= file->size) && elf_build_id(file, id) <= BUILD_ID_MAX &&

@@ -1,8 +1,11 @@
 """alloc on native programs, against the fixture's own figures."""
 
+import re
+import signal
+
 import pytest
 
-from harness import fixture
+from harness import fixture, wait_until
 
 LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 TARGETS = {
@@ -28,7 +31,7 @@ def truth_of(line):
 
 
 def measured(result, names):
-    records = result.json("alloc")
+    records = [record for record in result.json("alloc") if record["report"] == "final"]
     assert not any("[truncated]" in record["stack"] for record in records)
     return {
         name: tuple(
@@ -44,7 +47,7 @@ def test_each_request_is_counted_once(lab, allocator):
     target = start(lab, allocator)
     tracer = lab.trace("alloc", "-p", target.pid, "-s", "1", "--format", "json")
     truth = truth_of(target.go("thread" if allocator == "glibc" else "each"))
-    assert measured(tracer.stop(), truth) == truth and len(truth) == 22
+    assert measured(tracer.stop(), truth) == truth and len(truth) == 23
     target.finish()
 
 
@@ -56,13 +59,33 @@ def test_the_stack_runs_from_main_to_the_allocator(lab):
     assert result.folded_total("repeat", "by_new", "operator new", "malloc") == 17
 
 
+@pytest.mark.parametrize("program", ["requests", "requests-jemalloc"])
+@pytest.mark.once
+def test_a_command_is_traced_from_its_start(lab, program):
+    tracer = lab.trace("alloc", "-s", "1", "--format", "json", "--", fixture(f"stacks/{program}"))
+    tracer.send("each")
+    truth = truth_of(tracer.expect("^done").removeprefix("done"))
+    tracer.close_stdin()
+    result = tracer.wait()
+    assert measured(result, truth) == truth
+    assert measured(result, ["_IO_file_doallocate"])["_IO_file_doallocate"][0] == 2, "stdio's buffers"
+
+
 @pytest.mark.host_only
 @pytest.mark.parametrize("allocator", ["glibc", "jemalloc"])
 def test_sampled_bytes_are_within_a_tenth(lab, allocator):
     target = start(lab, allocator)
     tracer = lab.trace("alloc", "-p", target.pid, "--format", "json")
-    truth = truth_of(target.go("mixed", timeout=120))
+    for reports in range(1, 21):
+        truth = truth_of(target.go("mixed"))
+        # A reader that is kept off the CPU gets fewer samples, so wait for a sign of it.
+        tracer.signal(signal.SIGUSR1)
+        wait_until(
+            lambda: len(set(re.findall(r'"wall_ns":(\d+)\D', tracer.stdout.text))) == reports,
+            "a report",
+        )
     result = tracer.stop()
+    assert result.summary()["events"] < sum(requests for requests, _ in truth.values()) / 4
     for name, figures in measured(result, truth).items():
         print(f"{name}: {figures[1] / truth[name][1]:.3f} of the true bytes")
         assert figures == pytest.approx(truth[name], rel=0.1), name
@@ -70,13 +93,11 @@ def test_sampled_bytes_are_within_a_tenth(lab, allocator):
 
 
 @pytest.mark.guest_only
-@pytest.mark.parametrize("allocator", ["glibc", "jemalloc"])
-def test_exe_finds_the_allocator_before_any_process_runs(lab, allocator):
-    program = fixture(f"stacks/{TARGETS[allocator][0]}")
-    tracer = lab.trace("alloc", "--exe", program, "-s", "1", "--format", "json")
-    target = start(lab, allocator)
+def test_exe_counts_the_requests_of_its_program_alone(lab):
+    target, bystander = start(lab, "glibc"), start(lab, "jemalloc")
+    tracer = lab.trace("alloc", "--exe", fixture("stacks/requests"), "-s", "1", "--format", "json")
     truth = truth_of(target.go())
-    target.finish()
+    bystander.go()
     assert measured(tracer.stop(), truth) == truth
 
 

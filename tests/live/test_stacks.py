@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import tempfile
 
 import pytest
 
@@ -56,6 +57,12 @@ def test_stacks_are_whole_without_frame_pointers(lab, build):
     assert re.match(r"\[vdso\]\+0x|(__vdso_)?clock_gettime", vdso[3]), vdso
     assert vdso[4] == "clock_gettime" or "clock_gettime" in vdso[5], vdso
     assert thread[:5] == [*PLAIN[:4], "thread_start"] and len(thread) == 7 and CUT not in thread
+
+
+def test_frame_pointers_lead_on_where_there_is_no_table(lab):
+    (plain, library), _ = stacks_of(lab, fixture("stacks/frames-pointers"), ["plain", "library"])
+    assert_whole(plain, PLAIN)
+    assert_whole(without_libc(library, "compare", "library"), "spot compare library main".split())
 
 
 def test_a_cut_stack_is_marked_and_counted(lab):
@@ -202,6 +209,13 @@ def test_names_are_demangled(lab, program, callers):
     assert stack[first : first + len(callers)] == callers and stack[-1] == "_start"
 
 
+@pytest.fixture
+def hidden_file():
+    """A file that the /tmp of a container covers."""
+    with tempfile.NamedTemporaryFile(dir="/tmp") as file:
+        yield file.name
+
+
 class Generated:
     """The jit fixture in a container, and its perf map as seen from outside."""
 
@@ -252,13 +266,13 @@ def test_a_perf_map_may_appear_while_tracing(lab):
         ("foreign", "belongs neither to root nor to the user"),
     ],
 )
-def test_an_unfit_perf_map_is_refused(lab, tmp_path, fault, message):
+def test_an_unfit_perf_map_is_refused(lab, hidden_file, fault, message):
     jit = Generated(lab)
     if fault == "fifo":
         os.mkfifo(jit.map)
     elif fault == "link":
-        jit.write("{address:x} 8 from the host\n", tmp_path / "outside")
-        os.symlink(f"../../..{tmp_path}/outside", jit.map)
+        jit.write("{address:x} 8 from the host\n", hidden_file)
+        os.symlink(f"../../..{hidden_file}", jit.map)
     else:
         jit.write("{address:x} 8 unwanted\n")
     if fault == "huge":
@@ -274,6 +288,19 @@ def test_an_unfit_perf_map_is_refused(lab, tmp_path, fault, message):
     for row in result.slow_rows():
         assert_whole(row.stack, ["spot", f"[anon]+{jit.address + 5:#x}", "main"])
     assert len(result.slow_rows()) == 2
+
+
+@pytest.mark.once
+def test_javascript_frames_come_from_nodes_perf_map(lab, tmp_path):
+    flags = ["--perf-basic-prof", "--interpreted-frames-native-stack"]
+    target = lab.start(tool("node"), *flags, fixture("stacks/frames.js"), cwd=tmp_path)
+    try:
+        result = lab.observe(target, "slow", "-p", target.pid, "-U", "-m", "0", "c:getppid")
+    finally:
+        os.unlink(f"/tmp/perf-{target.pid}.map")
+    (row,) = result.slow_rows()
+    ours = [match[1] for name in row.stack if (match := re.search(r"(\w+Call) .*frames.js", name))]
+    assert ours == ["innerCall", "outerCall"] and row.stack[-1] == "_start", row.stack
 
 
 @pytest.mark.guest_only

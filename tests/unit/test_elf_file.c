@@ -93,7 +93,7 @@ START_TEST(the_best_known_name_and_the_default_version_come_first)
     ck_assert(copy->ifunc && !copy->old_version);
     ck_assert_ptr_null(elf_file_symbol(libc, "mallo"));
     ck_assert(elf_file_imports(libc, "_rtld_global") && !elf_file_imports(libc, "malloc"));
-    ck_assert_pstr_eq(elf_dynamic_string(libc, DT_SONAME, 0), "libc.so.6");
+    ck_assert_pstr_eq(elf_dynamic_string(libc, DT_SONAME), "libc.so.6");
     elf_file_close(libc);
 }
 END_TEST
