@@ -128,7 +128,8 @@ def test_moved_probes_see_what_unmoved_ones_do(lab, build):
         return [[call[key] for key in keys] for call in result.json("slow")], user_probes(result)
 
     (moved, moved_probes), (unmoved, unmoved_probes) = observe("0"), observe("1")
-    assert moved_probes != unmoved_probes
+    # These functions start with a push, after an endbr64 in one build.
+    assert moved_probes != unmoved_probes or (build != "cet" and lab.kernel >= (4, 16))
     assert len(moved) == 21 and moved == unmoved
     assert moved[0][3][:2] == ["choose", "run_choose"]
 
