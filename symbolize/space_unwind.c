@@ -80,6 +80,12 @@ bool space_push_frame(struct space *space, uint64_t address, bool is_return, str
     return push_names(space, region, info_in(region, address), address, stack);
 }
 
+/* musl has no unwind tables, but nothing of interest lies beyond the function that calls main. */
+static bool is_caller_of_main(const struct stack *stack)
+{
+    return stack->depth >= 2 && !strcmp(stack->frames[stack->depth - 2], "main");
+}
+
 /* Without frame pointers bp holds anything, so it has to point into the rest of this stack. */
 static enum frame_step follow_frame_pointer(struct walk *walk)
 {
@@ -104,7 +110,7 @@ static enum frame_step leave_frame(struct walk *walk, const struct module *modul
     case FRAME_SIGNAL:
         return frame_leave_signal(walk->copy, &walk->frame);
     case FRAME_UNDESCRIBED:
-        return follow_frame_pointer(walk);
+        return is_caller_of_main(walk->stack) ? STEP_OUTERMOST : follow_frame_pointer(walk);
     case FRAME_OUTERMOST:
         return STEP_OUTERMOST;
     default:

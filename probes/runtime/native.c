@@ -212,6 +212,9 @@ static int plan_allocator(struct plan *plan, const struct allocator *allocator)
         if (forwarding != FORWARDS_NEVER)
             made = requests_made(allocator, function->address, forwarding == FORWARDS_UNALIGNED);
         made &= ~(1U << i);
+        /* In older releases, posix_memalign only checks its arguments and calls memalign. */
+        if (forwarding == FORWARDS_UNALIGNED && made & ~(1U << REQUEST_MALLOC))
+            forwarding = FORWARDS_ALWAYS;
         if (!made || forwarding != FORWARDS_ALWAYS)
             err = plan_request(plan, allocator, i,
                                made & 1U << REQUEST_MALLOC ? forwarding : FORWARDS_NEVER);

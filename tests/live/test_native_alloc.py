@@ -2,6 +2,7 @@
 
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +52,26 @@ def test_each_request_is_counted_once(lab, allocator):
     target.finish()
 
 
+@pytest.mark.long
+@pytest.mark.conda
+@pytest.mark.host_only
+@pytest.mark.parametrize("release", ["2.17", "2.28", "2.39"])
+def test_other_releases_of_glibc_count_the_same(lab, release):
+    target = lab.start(fixture(f"stacks/aligned-glibc-{release}"))
+    assert f"glibc-{release}/" in Path(f"/proc/{target.pid}/maps").read_text()
+    target.go()  # Old releases make the first request of each kind again, after setting up.
+    tracer = lab.trace("alloc", "-p", target.pid, "-s", "1", "--format", "json")
+    truth = truth_of(target.go())
+    assert measured(tracer.stop(), truth) == truth
+
+
+def test_a_walk_in_the_kernel_keeps_the_direct_caller(lab):
+    target = start(lab, "glibc")
+    result = lab.observe(target, "alloc", "-p", target.pid, "-s", "1", "-f", "--unwind", "kernel")
+    assert result.folded_total("by_malloc", "malloc") == 3
+    assert result.folded_total("by_calloc", "calloc") == 4
+
+
 def test_the_stack_runs_from_main_to_the_allocator(lab):
     target = start(lab, "glibc")
     result = lab.observe(target, "alloc", "-p", target.pid, "-s", "1", "-f")
@@ -68,7 +89,9 @@ def test_a_command_is_traced_from_its_start(lab, program):
     tracer.close_stdin()
     result = tracer.wait()
     assert measured(result, truth) == truth
-    assert measured(result, ["_IO_file_doallocate"])["_IO_file_doallocate"][0] == 2, "stdio's buffers"
+    assert (
+        measured(result, ["_IO_file_doallocate"])["_IO_file_doallocate"][0] == 2
+    ), "stdio's buffers"
 
 
 @pytest.mark.host_only
