@@ -12,7 +12,7 @@ enum {
 
 static char last_error[MESSAGE_SIZE];
 static bool verbose_enabled;
-static void (*before_message)(void);
+static void (*line_writer)(const char *line);
 static struct {
     void (*divert)(void *context, const char *message);
     void *context;
@@ -45,9 +45,13 @@ static void log_line(const char *prefix, bool divertible, const char *format, va
     if (divertible && diversion.divert) {
         diversion.divert(diversion.context, message);
     } else {
-        if (before_message)
-            before_message();
-        fprintf(stderr, "%s%s\n", prefix, message);
+        char line[MESSAGE_SIZE + 16];
+
+        snprintf(line, sizeof(line), "%s%s\n", prefix, message);
+        if (line_writer)
+            line_writer(line);
+        else
+            fputs(line, stderr);
     }
     errno = saved_errno;
 }
@@ -91,9 +95,9 @@ bool log_is_verbose(void)
     return verbose_enabled;
 }
 
-void log_set_interrupt(void (*interrupt)(void))
+void log_set_writer(void (*writer)(const char *line))
 {
-    before_message = interrupt;
+    line_writer = writer;
 }
 
 void log_set_diversion(void (*divert)(void *context, const char *message), void *context)

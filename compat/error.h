@@ -31,7 +31,7 @@ void log_verbose(const char *format, ...) PRINTF_LIKE(1);
 
 void log_set_verbose(bool verbose);
 bool log_is_verbose(void);
-/* Runs before each message, so that a status line can be wiped first. */
-void log_set_interrupt(void (*interrupt)(void));
+/* Has each line, with its newline, go to this function instead of stderr. NULL undoes that. */
+void log_set_writer(void (*writer)(const char *line));
 /* While divert is set, it gets the notes and warnings in place of stderr. */
 void log_set_diversion(void (*divert)(void *context, const char *message), void *context);

@@ -3,19 +3,18 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "compat/clock.h"
 #include "core/output_file.h"
+#include "core/signals.h"
 
-#define STALL_MS 1000
+#define STALL_AFTER_SIGNAL_MS 1000
 
 struct row {
     size_t size;
@@ -26,7 +25,7 @@ struct output {
     const char *path; /* NULL for stdout */
     int fd;
     mode_t type;
-    bool created, started, closed;
+    bool created, started, closed, abandoned;
     int failure; /* the first errno that cost rows */
 
     struct buffer bytes, rows; /* the queue */
@@ -134,6 +133,14 @@ void output_close(struct output *output)
 bool output_is_stdout(const struct output *output)
 {
     return !output->path;
+}
+
+bool output_is_stderr(const struct output *output)
+{
+    struct stat ours, errors;
+
+    return !S_ISREG(output->type) && !fstat(output->fd, &ours) && !fstat(STDERR_FILENO, &errors) &&
+           ours.st_dev == errors.st_dev && ours.st_ino == errors.st_ino;
 }
 
 int output_fd(const struct output *output)
@@ -253,16 +260,18 @@ static void retract_partial_row(struct output *output)
 
 static void write_failed(struct output *output, int code)
 {
+    bool first = !output->failure;
+
+    retract_partial_row(output);
+    drop_queue(output);
     /* A terminal that has hung up gives EIO. */
     if (code == EPIPE || code == ECONNRESET || (code == EIO && S_ISCHR(output->type))) {
         output->closed = true;
-    } else {
-        if (!output->failure)
-            log_warning("rows are being lost: %s", strerror(code));
-        note_failure(output, code);
-        retract_partial_row(output);
+        return;
     }
-    drop_queue(output);
+    note_failure(output, code);
+    if (first)
+        log_warning("rows are being lost: %s", strerror(code));
 }
 
 /* True if some bytes went out. */
@@ -288,7 +297,7 @@ int output_flush(struct output *output, int patience_ms)
     uint64_t deadline = clock_now_ns() + patience_ms * NS_PER_MS;
     int wait_ms = 0; /* a reader earns patience by taking something */
 
-    if (output->closed)
+    if (output->closed || output->abandoned)
         drop_queue(output);
     while (output->fd >= 0 && queued_bytes(output) && write_some(output, wait_ms)) {
         uint64_t now = clock_now_ns();
@@ -314,34 +323,30 @@ int output_publish(struct output *output, bool last, int patience_ms)
     return 0;
 }
 
-static void wait_for_reader(struct output *output)
+static void wait_for_reader(struct output *output, int stall_ms)
 {
-    sigset_t signals;
+    struct pollfd waits[] = {{output->fd, POLLOUT, 0}, {-1, POLLIN, 0}};
 
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGHUP);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
-    struct pollfd waits[] = {{output->fd, POLLOUT, 0},
-                             {signalfd(-1, &signals, SFD_CLOEXEC), POLLIN, 0}};
-
+    signals_open(&waits[1].fd);
     while (queued_bytes(output)) {
+        output->abandoned = !poll(waits, 2, stall_ms);
         /* One Ctrl-C can arrive twice, through sudo or timeout: a reader that reads is served. */
-        poll(waits, 2, -1);
-        if (!write_some(output, STALL_MS) && waits[1].revents)
-            drop_queue(output);
+        if (waits[1].revents && signals_read(waits[1].fd).stop)
+            stall_ms = STALL_AFTER_SIGNAL_MS;
+        output_flush(output, 0);
     }
     if (waits[1].fd >= 0)
         close(waits[1].fd);
 }
 
-int output_drain(struct output *output)
+int output_drain(struct output *output, int stall_ms)
 {
     output_flush(output, 0);
     if (output->fd >= 0 && queued_bytes(output))
-        wait_for_reader(output);
-    return output->failure ? explain(output, output->failure) : 0;
+        wait_for_reader(output, stall_ms);
+    if (output->failure)
+        return explain(output, output->failure);
+    return output->abandoned ? -ETIMEDOUT : 0;
 }
 
 struct output_losses output_losses(const struct output *output)

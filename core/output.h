@@ -25,6 +25,8 @@ void output_start(struct output *output);
 void output_close(struct output *output);
 
 bool output_is_stdout(const struct output *output);
+/* True if stderr is this same pipe or terminal, and so stalls with it. */
+bool output_is_stderr(const struct output *output);
 /* -1 if reports replace a file. */
 int output_fd(const struct output *output);
 /* True if the reader is a whole queue behind: nothing but the last report should be added. */
@@ -43,7 +45,10 @@ void output_drop(struct output *output, uint64_t events);
 int output_flush(struct output *output, int patience_ms);
 /* Ends a report: replaces the file with the queued rows, or flushes them. */
 int output_publish(struct output *output, bool last, int patience_ms);
-/* Waits until all is written, or until a signal finds the reader stalled. Fails if a write has. */
-int output_drain(struct output *output);
+/*
+ * Waits until all is written. It gives up with -ETIMEDOUT on a reader that takes nothing for
+ * stall_ms (-1: no limit), or for a second once a signal has come. It also fails if a write has.
+ */
+int output_drain(struct output *output, int stall_ms);
 
 struct output_losses output_losses(const struct output *output);

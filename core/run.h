@@ -60,6 +60,7 @@ struct run_status {
     const char *estimate;    /* how the numbers were estimated, or NULL if they are exact */
     const char *silence;     /* with no events at the end: the likely reason and its remedy */
     enum run_end end;
+    int end_signal; /* with RUN_SIGNAL */
     bool command_ended;
     int command_status; /* from wait(2) */
 };

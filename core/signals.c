@@ -37,7 +37,8 @@ struct signals_seen signals_read(int fd)
 
     while (read(fd, &info, sizeof(info)) == sizeof(info)) {
         seen.report |= info.ssi_signo == SIGUSR1;
-        seen.stop |= info.ssi_signo != SIGUSR1;
+        if (info.ssi_signo != SIGUSR1)
+            seen.stop = (int)info.ssi_signo;
     }
     return seen;
 }

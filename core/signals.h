@@ -5,7 +5,8 @@
 #include <stdbool.h>
 
 struct signals_seen {
-    bool stop, report;
+    int stop; /* the signal that asks for it, or 0 */
+    bool report;
 };
 
 /* Blocks them for good. It does nothing if *fd is open already. */

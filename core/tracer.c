@@ -161,8 +161,10 @@ static bool wait_for_work(struct tracer *tracer, const struct schedule *schedule
         tracer->status.end = RUN_OUTPUT_CLOSED;
     if (clock_now_ns() >= schedule->end_ns)
         tracer->status.end = RUN_DURATION;
-    if (seen.stop)
+    if (seen.stop) {
         tracer->status.end = RUN_SIGNAL;
+        tracer->status.end_signal = seen.stop;
+    }
     return seen.report;
 }
 

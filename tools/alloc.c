@@ -79,7 +79,7 @@ static int emit_rows(struct alloc *alloc, const struct profile_view *view,
     bool stalled = kind == REPORT_INTERVAL && output_is_full(tracing->output);
     int err = 0;
 
-    if (kind != REPORT_FINAL || tracing->config.interval_ns)
+    if (!stalled && (kind != REPORT_FINAL || tracing->config.interval_ns))
         log_note("%s at %.1f s: %zu stack%s", kind == REPORT_SO_FAR ? "So far" : "Interval",
                  (double)status->elapsed_ns / NS_PER_SECOND, view->count,
                  view->count == 1 ? "" : "s");

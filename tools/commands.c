@@ -19,7 +19,7 @@ static const struct option_spec TRACING_OPTIONS[] = {
      .help = "stop after this long", .least = 0.001, .most = 1e9,
      .hint = "for debugging output, use -v"},
     {0, "format", OPTION_TEXT, TRACING(format), .value = "FORMAT",
-     .help = "how to write the results; the default is text"},
+     .help = "how to write the results"},
     {'o', "output", OPTION_TEXT, TRACING(output), .value = "FILE",
      .help = "write to FILE; the endings .json, .folded, .pb.gz and .html choose the format"},
     {0, "max-overhead", OPTION_FRACTION, TRACING(max_overhead), .value = "PERCENT",

@@ -90,6 +90,6 @@ void help_overview(void)
     for (const struct command *const *command = commands; *command; command++)
         if ((*command)->formats)
             printf("  oldtrace %s %s\n", (*command)->name, (*command)->examples->arguments);
-    printf("\nTracing needs root. 'oldtrace SUBCOMMAND --help' has the options and more examples,\n"
-           "and 'oldtrace doctor PID' tells what can be traced in a process.\n");
+    printf("\n'oldtrace SUBCOMMAND --help' has the options and more examples.\n"
+           "'oldtrace doctor PID' tells what can be traced here, and what is in the way.\n");
 }

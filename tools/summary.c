@@ -9,11 +9,9 @@
 #include "compat/text.h"
 #include "core/json.h"
 
-static const struct run_loss UNWRITTEN_ROWS = {
-    "unwritten_rows",
-    "rows were not written, because the reader stalled or left, or the disk was full", 0};
-static const struct run_loss UNWRITTEN_EVENTS = {"unwritten_events",
-                                                 "events were lost with those rows", 0};
+enum {
+    OWN_LOSSES = 2,
+};
 
 static const char *keep_text(const char *text)
 {
@@ -24,32 +22,37 @@ int summary_keep(struct summary *summary, const struct run_status *status)
 {
     size_t count = 0;
 
-    summary->losses = calloc(status->loss_count + 2, sizeof(*summary->losses));
+    summary->losses = calloc(status->loss_count + OWN_LOSSES, sizeof(*summary->losses));
     if (!summary->losses)
         return error_no_memory();
     for (const struct run_loss *loss = status->losses; count < status->loss_count; loss++)
         summary->losses[count++] =
             (struct run_loss){keep_text(loss->key), keep_text(loss->text), loss->count};
-    summary->losses[count++] = UNWRITTEN_ROWS;
-    summary->losses[count++] = UNWRITTEN_EVENTS;
 
     summary->status = *status;
     summary->status.losses = summary->losses;
-    summary->status.loss_count = count;
+    summary->status.loss_count = count + OWN_LOSSES;
     summary->status.language = keep_text(status->language);
     summary->status.estimate = keep_text(status->estimate);
     summary->status.silence = keep_text(status->silence);
+    summary_add_unwritten(summary, (struct output_losses){0});
     return 0;
 }
 
 void summary_add_unwritten(struct summary *summary, struct output_losses losses)
 {
     struct run_status *status = &summary->status;
+    struct run_loss *own = &summary->losses[status->loss_count - OWN_LOSSES];
+    const char *rows_text =
+        text_format("%s not written, because the reader stalled or left, or there was no room",
+                    losses.rows == 1 ? "row was" : "rows were");
+    const char *events_text =
+        text_format("%s lost that way", losses.events == 1 ? "event was" : "events were");
     uint64_t more = losses.events - summary->unwritten.events;
 
     summary->unwritten = losses;
-    summary->losses[status->loss_count - 2].count = losses.rows;
-    summary->losses[status->loss_count - 1].count = losses.events;
+    own[0] = (struct run_loss){"unwritten_rows", rows_text, losses.rows};
+    own[1] = (struct run_loss){"unwritten_events", events_text, losses.events};
     /* An estimate's rows hold scaled numbers, which cannot be taken from a count of samples. */
     if (!status->estimate) {
         status->events -= more < status->events ? more : status->events;
@@ -102,8 +105,8 @@ void summary_add_text(const struct run_status *status, double max_overhead, stru
         buffer_printf(out, " from %zu processes", status->process_count);
     if (status->lost_events)
         buffer_printf(out, ", and %" PRIu64 " lost", status->lost_events);
-    buffer_printf(out, "; probe overhead about %.2f%% (%" PRIu64 " hits).\n",
-                  status->overhead_percent, status->probe_hits);
+    buffer_printf(out, "; probe overhead about %.2f%% (%" PRIu64 " hit%s).\n",
+                  status->overhead_percent, status->probe_hits, status->probe_hits == 1 ? "" : "s");
     add_ending(status, max_overhead, out);
 }
 

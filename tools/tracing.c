@@ -1,17 +1,17 @@
 #include "tools/tracing.h"
 
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "compat/clock.h"
-#include "compat/process.h"
 #include "compat/text.h"
 #include "core/html.h"
 #include "core/json.h"
 #include "core/pprof.h"
-#include "tools/status_line.h"
+#include "tools/messages.h"
 
 /* How long a reader that keeps reading may hold up the event loop. */
 enum {
@@ -19,31 +19,8 @@ enum {
     REPORT_PATIENCE_MS = 100,
 };
 
-/*
- * The targets' names and pids come first on stderr, but only once something else follows: a run
- * that fails at once then prints its error alone.
- */
-static struct buffer introduction;
-
-static void before_message(void)
-{
-    status_line_wipe();
-    fputs(buffer_text(&introduction), stderr);
-    buffer_free(&introduction);
-}
-
-static int introduce(pid_t pid)
-{
-    struct process *process;
-    int err = process_open(pid, &process);
-
-    if (err)
-        return err;
-    buffer_printf(&introduction, "Target: %s (pid %d)\n", process_name(process),
-                  process_pid(process));
-    process_close(process);
-    return 0;
-}
+/* After SIGTERM or SIGHUP no one is there to send a second signal, so the wait must end itself. */
+#define UNATTENDED_STALL_MS 5000
 
 bool tracing_has_target(const struct invocation *invocation)
 {
@@ -95,7 +72,7 @@ static int resolve_targets(struct tracing *tracing, const struct words *names)
             same++;
         if (!err && same == pid) {
             config->pid_count++;
-            err = introduce(*pid);
+            err = messages_introduce(*pid);
         }
         if (err)
             return err;
@@ -230,9 +207,8 @@ static int on_live(void *state, const struct run_status *status)
     tracing->wall_offset_ns = status->start_wall_ns - status->start_ns;
     tracing->subject = describe_subject(tracing, status);
     if (tracing->config.command)
-        buffer_printf(&introduction, "Target: %s (pid %d)\n",
-                      text_format("%s", basename(tracing->config.command[0])), status->pid);
-    before_message();
+        messages_introduce(status->pid);
+    messages_say("");
     output_start(tracing->output);
 
     const char *line = tool->announcement(state, status);
@@ -255,7 +231,7 @@ static int on_tick(void *state, const struct run_status *status)
     int err = output_flush(tracing->output, TICK_PATIENCE_MS);
     /* Rows that are still on their way to the same terminal would run into the line. */
     if (!tracing->tool->lists_events && output_is_drained(tracing->output))
-        status_line_update(status);
+        messages_show_progress(status);
     return err;
 }
 
@@ -269,8 +245,7 @@ static void print_remarks(struct tracing *tracing, const struct run_status *stat
         summary_add_text(status, tracing->config.max_overhead, &lines);
     else
         summary_add_caveats(status, &lines);
-    before_message();
-    fputs(buffer_text(&lines), stderr);
+    messages_say(buffer_text(&lines));
     buffer_free(&lines);
 }
 
@@ -323,7 +298,7 @@ static int on_report(void *state, const struct run_status *status, enum report_k
     struct output *output = tracing->output;
     int err = 0;
 
-    status_line_wipe();
+    messages_wipe_progress();
     if (kind == REPORT_FINAL)
         return report_final(tracing, status);
     if (kind == REPORT_SO_FAR && format_is_document(tracing->format) && output_fd(output) >= 0)
@@ -342,21 +317,27 @@ static int on_report(void *state, const struct run_status *status, enum report_k
 static int trace_and_drain(struct tracing *tracing)
 {
     const struct run_observer observer = {tracing, on_live, on_tick, on_report};
+    const struct run_status *status = &tracing->summary.status;
+
+    messages_start(tracing->output);
     int err = tracing->tool->trace(tracing, &tracing->config, &observer);
     const char *cause = text_format("%s", error_text());
+    int stall_ms = status->end_signal && status->end_signal != SIGINT ? UNATTENDED_STALL_MS : -1;
 
-    status_line_wipe();
     if (tracing->reported && !tracing->concluded) {
-        output_drain(tracing->output);
+        output_drain(tracing->output, stall_ms);
         int failed = conclude(tracing);
         err = err ?: failed;
     }
-    int unwritten = output_drain(tracing->output);
+    int unwritten = output_drain(tracing->output, stall_ms);
+    /* With stderr stalled as well, only the exit status can tell of the loss. */
+    if (unwritten == -ETIMEDOUT && output_is_stderr(tracing->output))
+        return EXIT_FAILED;
     if (err)
         return error_set(-err, "%s", cause);
-    if (unwritten)
+    if (unwritten && unwritten != -ETIMEDOUT)
         return unwritten;
-    return tracing->summary.status.end == RUN_OVERHEAD ? EXIT_OVERHEAD : EXIT_TRACED;
+    return status->end == RUN_OVERHEAD ? EXIT_OVERHEAD : EXIT_TRACED;
 }
 
 int tracing_run(struct tracing *tracing, char *pid_operand)
@@ -365,10 +346,8 @@ int tracing_run(struct tracing *tracing, char *pid_operand)
     int status =
         resolve_targets(tracing, pid_operand ? &operand : &tracing->invocation->tracing.pids);
 
-    log_set_interrupt(before_message);
     status = status ?: open_output(tracing) ?: trace_and_drain(tracing);
-    log_set_interrupt(NULL);
-    buffer_free(&introduction);
+    messages_stop();
     output_close(tracing->output);
     buffer_free(&tracing->row);
     summary_free(&tracing->summary);

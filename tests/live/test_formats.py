@@ -11,6 +11,8 @@ from harness import ROOT
 
 NAP, ERRAND, TICK = map(function, ("nap", "errand", "tick"))
 MS = 10**6
+# The ring then holds enough events to ride out a busy machine.
+SMALL_STACKS = ["--stack-size", 2048]
 
 
 def seconds_of_day(clock):
@@ -224,7 +226,7 @@ def test_alloc_snapshots_keep_and_intervals_reset(lab):
 @pytest.mark.long
 def test_memory_stays_flat_over_many_intervals(lab):
     target = start_work(lab)
-    tracer = lab.trace("alloc", "-fs1", "-p", target.pid, "--interval", 0.02)
+    tracer = lab.trace("alloc", "-fs1", "-p", target.pid, "--interval", 0.02, *SMALL_STACKS)
     sizes = []
     for _ in range(2):
         for _ in range(150):
@@ -241,7 +243,7 @@ def test_memory_stays_flat_over_many_intervals(lab):
 def test_ten_times_the_stacks_take_at_most_ten_times_the_memory(lab):
     def peak(stacks):
         target = start_work(lab)
-        tracer = lab.trace("alloc", "-fs1", "-p", target.pid)
+        tracer = lab.trace("alloc", "-fs1", "-p", target.pid, *SMALL_STACKS)
         target.go(f"stacks {stacks}")
         tracer.signal(signal.SIGUSR1)
         tracer.expect(rf"So far .* {stacks} stacks")

@@ -63,16 +63,33 @@ def test_a_second_signal_gives_up_on_a_stalled_reader(lab):
     assert 0 < len(rows) == 1000 - lost(result) < 1000
 
 
+@pytest.mark.long
+def test_sigterm_ends_a_run_whose_stdout_and_stderr_both_stall(lab):
+    target = start_work(lab)
+    reader, writer = os.pipe()
+    tracer = lab.launch("slow", "-p", target.pid, *EVERY_TICK, stdout=writer, stderr=writer)
+    os.close(writer)
+    with open(reader) as pipe:
+        assert pipe.readline().startswith("Target") and pipe.readline().startswith("Tracing")
+        target.go("tick 3000")
+        for _ in range(20):
+            tracer.signal(signal.SIGUSR1)
+            target.go("tick 100")
+        assert tracer.stop(signal.SIGTERM, status=None).status == 1
+
+
 @pytest.mark.parametrize("command", ["slow", "calls"])
 def test_tracing_ends_when_the_reader_leaves(lab, command):
     target = start_work(lab)
     words = EVERY_TICK if command == "slow" else ["--func", TICK]
     tracer, pipe = trace_into_pipe(lab, command, "-p", target.pid, "--format", "json", *words)
     target.go("tick 1000")
+    if command == "slow":
+        pipe.readline()
     pipe.close()
     result = tracer.wait()
-    assert "rows were not written" in result.stderr
-    assert lost(result) == 1000 if command == "calls" else 0 < lost(result) < 1000
+    assert "not written" in result.stderr
+    assert lost(result) in (range(1, 1000) if command == "slow" else [1000])
     target.go("tick 1")
 
 

@@ -104,9 +104,11 @@ def test_the_timeline_shows_filters_and_zooms(lab, browser, show):
 
 @pytest.mark.long
 def test_the_drawing_of_100000_stacks_is_bounded_by_the_screen(lab, browser, show):
-    show(start_work(lab), "stacks 100000", "alloc", "-s1")
-    assert browser.text("status") == "Total: 100,000"
+    show(start_work(lab), "stacks 120000", "alloc", "-s1", "--stack-size", 2048)
+    total = int(re.sub(r"\D", "", browser.text("status")))
+    lost = sum(map(int, re.findall(r"(\d+) events? w\w+ lost", browser.text("notes"))))
+    assert 100000 <= total == 120000 - lost
     assert browser.evaluate("rows.flat().length") < 20000 < browser.evaluate("tree.count") / 10
     browser.search("right")
     browser.screenshot("flames-100000")
-    assert browser.text("status") == "Matched: 99,999 (100.00%)"
+    assert browser.text("status") == f"Matched: {total - 1:,} (100.00%)"

@@ -61,7 +61,7 @@ static int publish_within(rlim_t bytes)
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, old.rlim_max});
     output_publish(output, true, 0);
     setrlimit(RLIMIT_FSIZE, &old);
-    return output_drain(output);
+    return output_drain(output, -1);
 }
 
 START_TEST(a_stalled_pipe_fills_the_queue_and_later_gets_every_row_in_order)
@@ -88,7 +88,20 @@ START_TEST(rows_for_a_reader_that_left_are_counted)
     add_row(2);
     ck_assert_int_eq(output_flush(output, 0), -EPIPE);
     ck_assert(output_losses(output).rows == 2 && output_losses(output).events == 4);
-    ck_assert_int_eq(output_drain(output), 0);
+    ck_assert_int_eq(output_drain(output, -1), 0);
+    output_close(output);
+}
+
+START_TEST(a_reader_that_takes_nothing_is_given_up_on)
+{
+    static char taken[1 << 20];
+    int reader = open_pipe();
+
+    for (int number = 0; number < 20000; number++)
+        add_row(number);
+    ck_assert_int_eq(output_drain(output, 10), -ETIMEDOUT);
+    ssize_t size = read(reader, taken, sizeof(taken));
+    ck_assert_uint_eq(size + output_losses(output).rows * ROW_SIZE, 20000 * ROW_SIZE);
     output_close(output);
 }
 
@@ -144,6 +157,6 @@ START_TEST(a_run_that_never_starts_leaves_no_file)
 }
 
 SUITE_MAIN("output", a_stalled_pipe_fills_the_queue_and_later_gets_every_row_in_order,
-           rows_for_a_reader_that_left_are_counted,
+           rows_for_a_reader_that_left_are_counted, a_reader_that_takes_nothing_is_given_up_on,
            a_full_disk_leaves_whole_rows_and_counts_the_rest,
            a_report_replaces_its_file_whole_or_not_at_all, a_run_that_never_starts_leaves_no_file)

@@ -1,4 +1,4 @@
-#include "tools/status_line.h"
+#include "tools/messages.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -9,12 +9,56 @@
 #include <unistd.h>
 
 #include "compat/clock.h"
+#include "compat/process.h"
 
 #define REFRESH_NS (250 * NS_PER_MS)
 #define WIPE "\r\033[K"
 
+static struct buffer introduction;
+static struct output *shared_output;
 static bool shown;
 static uint64_t next_refresh_ns;
+
+int messages_introduce(pid_t pid)
+{
+    struct process *process;
+    int err = process_open(pid, &process);
+
+    if (err)
+        return err;
+    buffer_printf(&introduction, "Target: %s (pid %d)\n", process_name(process),
+                  process_pid(process));
+    process_close(process);
+    return 0;
+}
+
+void messages_start(struct output *output)
+{
+    shared_output = output_is_stderr(output) ? output : NULL;
+    log_set_writer(messages_say);
+}
+
+void messages_stop(void)
+{
+    messages_wipe_progress();
+    log_set_writer(NULL);
+    shared_output = NULL;
+    buffer_free(&introduction);
+}
+
+void messages_say(const char *lines)
+{
+    struct buffer text = introduction;
+
+    introduction = (struct buffer){0};
+    buffer_add_text(&text, lines);
+    messages_wipe_progress();
+    if (shared_output && !output_add(shared_output, &text, 0))
+        output_flush(shared_output, 0);
+    else
+        fputs(buffer_text(&text), stderr);
+    buffer_free(&text);
+}
 
 /* Not from the background, and not after Ctrl-S: the write would block with the probes live. */
 static bool terminal_is_ready(void)
@@ -27,7 +71,7 @@ static bool terminal_is_ready(void)
     return (foreground <= 0 || foreground == getpgrp()) && poll(&terminal, 1, 0) == 1;
 }
 
-void status_line_update(const struct run_status *status)
+void messages_show_progress(const struct run_status *status)
 {
     struct winsize window;
     char line[128];
@@ -47,7 +91,7 @@ void status_line_update(const struct run_status *status)
     shown = true;
 }
 
-void status_line_wipe(void)
+void messages_wipe_progress(void)
 {
     if (shown && terminal_is_ready())
         fputs(WIPE, stderr);
