@@ -13,10 +13,10 @@ struct go_stop {
     const char *reason;            /* interned, or NULL */
 };
 
-/* For each span class, the free slots that processors took and those they handed back unused. */
+/* The slots of one span class, in one report. */
 struct go_slots {
-    double taken[GO_SPAN_CLASSES], returned[GO_SPAN_CLASSES];
-    bool applied;
+    double spare; /* free in the spans that processors took, after the allocation that took each */
+    double returned; /* handed back unused, and not yet deducted */
 };
 
 struct go_state {
@@ -25,7 +25,8 @@ struct go_state {
     const char *reasons[GO_MAX_REASONS]; /* by the runtime's stwReason, since Go 1.21 */
     const char *next_reason;             /* before Go 1.21 */
     struct go_stop stop;
-    struct go_slots slots;
+    struct go_slots slots[GO_SPAN_CLASSES];
+    bool slots_applied;
 };
 
 /* The tracee's state, made on first use. Fails if the program's pclntab cannot be read. */

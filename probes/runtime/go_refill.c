@@ -235,37 +235,49 @@ static double mean_size(const struct allocation *allocation)
     return allocation->extra ? (double)allocation->extra / allocation->objects : 1;
 }
 
+static double spare_slots(const struct allocation *allocation)
+{
+    return fmax(allocation->bytes / mean_size(allocation) - allocation->objects, 0);
+}
+
+/* A span may come back after the report that counted it. Later reports then make up for that. */
+static void start_report(struct go_state *go)
+{
+    for (struct go_slots *slots = go->slots; slots < go->slots + GO_SPAN_CLASSES; slots++)
+        *slots = (struct go_slots){.returned = fmax(slots->returned - slots->spare, 0)};
+    go->slots_applied = false;
+}
+
 void go_survey_refills(struct tracee *tracee, const struct allocation *allocation)
 {
-    struct go_slots *slots = &((struct go_state *)tracee->state)->slots;
-    uint8_t class = allocation->kind;
+    struct go_state *go = tracee->state;
+    struct go_slots *slots = &go->slots[(uint8_t)allocation->kind];
 
-    if (slots->applied)
-        *slots = (struct go_slots){0};
+    if (go->slots_applied)
+        start_report(go);
     if (allocation->site->tag == TAG_REFILL)
-        slots->taken[class] += allocation->bytes / mean_size(allocation);
+        slots->spare += spare_slots(allocation);
     if (allocation->site->tag == TAG_HAND_BACK)
-        slots->returned[class] += allocation->bytes;
+        slots->returned += allocation->bytes;
 }
 
 void go_weigh_refills(struct go_state *go, struct allocation *allocation)
 {
     /* The class of 16 bytes, with the bit for "no pointers" that Go 1.9 added. */
     uint8_t tiny_class = go_binary_version(go->binary) >= 9 ? 2 << 1 | 1 : 2;
-    uint8_t class = allocation->kind;
-    double size = mean_size(allocation), taken = go->slots.taken[class];
+    const struct go_slots *slots = &go->slots[(uint8_t)allocation->kind];
+    double size = mean_size(allocation);
 
-    go->slots.applied = true;
+    go->slots_applied = true;
     if (allocation->site->tag == TAG_HAND_BACK)
         allocation->objects = allocation->bytes = 0;
     if (allocation->site->tag != TAG_REFILL)
         return;
 
-    double used_share = taken > 0 ? 1 - go->slots.returned[class] / taken : 1;
-    /* Whatever was handed back, the allocations that hit the probe did happen. */
-    double objects = fmax(allocation->bytes / size * used_share, allocation->objects);
-    if (class == tiny_class && size < TINY_BLOCK_SIZE)
-        objects *= floor(TINY_BLOCK_SIZE / size);
-    allocation->objects = objects;
-    allocation->bytes = objects * size;
+    double used_share = slots->spare > slots->returned ? 1 - slots->returned / slots->spare : 0;
+    allocation->objects += spare_slots(allocation) * used_share;
+    /* Tiny objects share a slot. */
+    if (allocation->kind == tiny_class && size < TINY_BLOCK_SIZE)
+        allocation->objects *= floor(TINY_BLOCK_SIZE / size);
+    allocation->bytes = allocation->objects * size;
 }

@@ -3,6 +3,7 @@
 import pytest
 
 from go_builds import LONG, SHORT, SPECIALISED, builds, minor, observe, program, work
+from harness import wait_until
 
 ALLOC = ("alloc", "--format", "json")
 OBJECTS, BYTES = 0, 1
@@ -94,12 +95,16 @@ def test_the_estimate_holds_where_spans_are_partly_full(lab, build):
 @builds(["debian-stripped"], [SPECIALISED])
 def test_the_estimate_adds_up_over_intervals(lab, build):
     target = lab.start(program(build))
-    result, truth = observe(lab, target, "mixed 100", *ALLOC, "--interval", 0.05)
-    records = result.json("alloc")
-    assert len({record["wall_ns"] for record in records}) > 1
-    assert totals(records, "main.siteLarge") == truth["siteLarge"]
-    total = sum(both[BYTES] for both in sites(truth).values())
-    assert totals(records, "main.(*site).run")[BYTES] == pytest.approx(total, rel=0.1)
+    tracer = lab.trace(*ALLOC, "--interval", 0.02, "-p", target.pid)
+    # Each object needs a span of its own, which a collection takes back in a later interval.
+    for _ in range(10):
+        for command in ("single", "collect 1"):
+            work(target, command)
+            seen = tracer.stderr.text.count("Interval")
+            wait_until(lambda: tracer.stderr.text.count("Interval") > seen, "an interval")
+    objects, _ = totals(tracer.stop().json("alloc"), "main.siteRare")
+    slots_in_a_span = 8192 // 112
+    assert 10 <= objects <= 10 + slots_in_a_span
 
 
 @pytest.mark.long
