@@ -177,7 +177,7 @@ size_t host_lockable_bytes(void)
     struct rlimit limit;
 
     if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY ||
-        feature_available(FEATURE_UNLOCKED_MAPS))
+        feature_in_kernel(FEATURE_UNLOCKED_MAPS))
         return SIZE_MAX;
     return limit.rlim_cur;
 }

@@ -100,6 +100,11 @@ void doctor_conclude(struct doctor *doctor, const char *name, int err, const cha
         doctor_find(doctor, name, VERDICT_OK, "%s", text);
 }
 
+const char *doctor_warning(const struct doctor *doctor)
+{
+    return doctor->warning;
+}
+
 static void keep_warning(void *context, const char *message)
 {
     struct doctor *doctor = context;

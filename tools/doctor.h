@@ -18,6 +18,9 @@ void doctor_find(struct doctor *doctor, const char *name, enum verdict verdict, 
  * the last finding. */
 void doctor_conclude(struct doctor *doctor, const char *name, int err, const char *text);
 
+/* That warning, or NULL. */
+const char *doctor_warning(const struct doctor *doctor);
+
 void doctor_examine_host(struct doctor *doctor);
 void doctor_examine_process(struct doctor *doctor, struct process *process);
 /* Probes a child of its own. On success, *text says what was shown to work. */

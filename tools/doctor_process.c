@@ -63,11 +63,16 @@ static void examine_calls(struct doctor *doctor, struct patient *patient)
         return;
     }
     int err = patient->runtime->plan_calls(&patient->tracee, false, &plan);
+    const char *warning = doctor_warning(doctor);
     conclude(doctor, patient, "calls", err, &plan, "methods are counted");
-    if (!err)
-        conclude(doctor, patient, "calls -L",
-                 patient->runtime->plan_calls(&patient->tracee, true, &plan), &plan,
-                 "methods are timed");
+    if (err)
+        return;
+    /* A runtime warns only once, and what silences the counts silences the times too. */
+    if (warning)
+        log_warning("%s", warning);
+    conclude(doctor, patient, "calls -L",
+             patient->runtime->plan_calls(&patient->tracee, true, &plan), &plan,
+             "methods are timed");
 }
 
 static void examine_slow(struct doctor *doctor, struct patient *patient)

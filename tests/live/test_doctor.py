@@ -1,0 +1,103 @@
+"""oldtrace doctor: one screen about the host and a process, ending in a real probe."""
+
+import os
+
+import pytest
+
+from harness import KERNEL, PYTHON, tool, tracefs_probes
+from subject import after_mounting, checks, program, semaphore
+
+SCREEN_LINES = 24
+WAIT = "print('ready', flush=True); input()"
+
+
+def doctor(lab, *arguments, **options):
+    mimic = ("--as-kernel", lab.as_kernel) if lab.as_kernel else ()
+    return lab.run("doctor", *mimic, *arguments, **options)
+
+
+def test_one_screen_ends_in_the_self_test(lab):
+    target = lab.start(program())
+    result = doctor(lab, target.pid)
+    assert len(result.lines) <= SCREEN_LINES and not result.stderr
+    assert os.uname().release in result.lines[0]
+    assert result.lines[-1].split()[:2] == ["self-test", "ok"] and "16 of 16" in result.lines[-1]
+    assert not tracefs_probes(lab.children[-1].pid) and semaphore(target) == 0
+
+
+def test_features_are_those_of_the_kernel(lab):
+    since = {
+        "tracepoint_programs": (4, 7),
+        "kretprobe_maxactive": (4, 12),
+        "emulated_push": (4, 16),
+        "uprobe_pmu": (4, 17),
+        "kernel_semaphores": (4, 20),
+        "detached_mounts": (5, 2),
+        "probe_read_user": (5, 5),
+        "unlocked_maps": (5, 11),
+        "uprobe_links": (6, 10),
+    }
+    result = doctor(lab, "--format", "json")
+    summary = result.summary()
+    if checks(result)["kernel probes"]["status"] == "no":
+        del since["kretprobe_maxactive"]
+    assert summary["can_trace"] is True
+    assert {name: summary["features"][name] for name in since} == {
+        name: lab.kernel >= version for name, version in since.items()
+    }
+    assert "kern_version {}.{}.".format(*KERNEL) in checks(result)["kernel"]["detail"]
+
+
+@pytest.mark.once
+def test_the_self_test_can_fail(lab):
+    prefix = after_mounting("mount -o remount,bind,ro /proc")
+    result = lab.run("doctor", "--as-kernel=4.5", "--format=json", prefix=prefix, status=1)
+    assert "read-only" in checks(result)["self-test"]["detail"]
+    assert result.summary()["can_trace"] is False
+
+
+def verdicts(lab, target, **options):
+    found = checks(doctor(lab, "--format", "json", target.pid, **options))
+    return {name: check["status"] for name, check in found.items()}, found
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+def test_native_process(lab):
+    status, found = verdicts(lab, lab.start(program()))
+    expected = {"process": "ok", "gc": "no", "calls": "limited", "slow": "ok", "alloc": "ok"}
+    assert expected.items() <= status.items()
+    assert "--func" in found["calls"]["detail"]
+
+
+def test_python_process(lab):
+    target = lab.start(PYTHON, "-c", WAIT)
+    status, found = verdicts(lab, target)
+    assert {"gc": "ok", "calls": "ok", "calls -L": "no", "alloc": "ok"}.items() <= status.items()
+    assert "python" in found["process"]["detail"]
+    assert "leave out -L" in found["calls -L"]["detail"]
+
+    status, found = verdicts(
+        lab, target, prefix=after_mounting("mount -o remount,bind,ro /proc"), status=None
+    )
+    assert status["gc"] == ("ok" if lab.kernel >= (4, 20) else "no")
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("switch, expected", [("0", "limited"), ("1", "ok")])
+@pytest.mark.host_only
+def test_php_and_its_switch(lab, switch, expected):
+    code = 'echo "ready\n"; fgets(STDIN);'
+    status, found = verdicts(
+        lab, lab.start(tool("php"), "-r", code, env={"USE_ZEND_DTRACE": switch})
+    )
+    assert status["calls"] == status["calls -L"] == expected
+    assert ("USE_ZEND_DTRACE=1" in found["calls"]["detail"]) == (expected == "limited")
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+def test_bad_operands(lab):
+    assert "no process has pid" in lab.run("doctor", 4194303, status=1).stderr
+    assert "at most one" in lab.run("doctor", 1, 2, status=2).stderr
+    assert "json" in lab.run("doctor", "--format=html", status=2).stderr
