@@ -108,12 +108,11 @@ static int plan_alloc(struct tracer *tracer, const struct runtime *runtime, stru
     return 0;
 }
 
-static int deliver(struct tracer *tracer, struct target *target, struct allocation *allocation)
+static int pass_on(struct tracer *tracer, struct target *target,
+                   const struct allocation *allocation)
 {
     const struct allocs *allocs = tracer->tool->state;
 
-    if (target->runtime->decode_alloc)
-        target->runtime->decode_alloc(target->tracee, allocation);
     if (allocation->objects <= 0)
         return 0;
 
@@ -125,6 +124,13 @@ static int deliver(struct tracer *tracer, struct target *target, struct allocati
         .bytes = allocation->bytes};
     tracer->losses.counts[LOSS_CUT_STACKS] += allocation->stack->cut;
     return allocs->trace->sample_taken(tracer->observer->context, &sample);
+}
+
+static int deliver(struct tracer *tracer, struct target *target, struct allocation *allocation)
+{
+    if (target->runtime->decode_alloc)
+        target->runtime->decode_alloc(target->tracee, allocation);
+    return pass_on(tracer, target, allocation);
 }
 
 /* A runtime that surveys its allocations first gets them all at once, in flush(). */
@@ -183,6 +189,9 @@ static int flush(struct tracer *tracer, struct target *target)
         err = deliver(tracer, target, &allocation);
     }
     table_clear(&target->held);
+    while (!err && target->tracee && target->runtime->settle_alloc &&
+           target->runtime->settle_alloc(target->tracee, &allocation))
+        err = pass_on(tracer, target, &allocation);
     return err;
 }
 

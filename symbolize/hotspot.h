@@ -51,6 +51,25 @@ struct hotspot_object {
 /* words are the second and third of the object's header, which hold its class and its length. */
 bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[2], struct hotspot_object *object);
 
+static inline bool hotspot_objects_alike(const struct hotspot_object *a,
+                                         const struct hotspot_object *b)
+{
+    return a->class_name == b->class_name && a->size == b->size;
+}
+
+/* Neighbours in the heap that have one class and size. */
+struct hotspot_run {
+    struct hotspot_object object;
+    uint64_t count;
+};
+
+/*
+ * Reads the objects in size bytes from start on, and returns the number of runs. It stops early
+ * after reading 192 KB, and at the first that makes no sense.
+ */
+size_t hotspot_read_objects(struct hotspot *jvm, uint64_t start, uint64_t size,
+                            struct hotspot_run *runs, size_t capacity);
+
 /* The offset of a field that VMStructs lists, or -1. It also works before the JVM has started. */
 int32_t hotspot_field_offset(struct hotspot *jvm, const char *type, const char *field);
 

@@ -1,4 +1,4 @@
-/* The names of Java's methods and classes, and the sizes of its objects. */
+/* The names of Java's methods and classes. */
 #include "compat/clock.h"
 #include "compat/text.h"
 #include "symbolize/hotspot_vm.h"
@@ -102,6 +102,14 @@ bool hotspot_is_java_frame(const struct hotspot *jvm, const char *frame)
     return table_get(&jvm->frame_names, &frame, sizeof(frame));
 }
 
+const char *hotspot_class_at(struct hotspot *jvm, uint64_t klass, int32_t *layout)
+{
+    struct cached_name class = look_up(jvm, &jvm->classes, klass, read_class);
+
+    *layout = class.layout;
+    return class.name;
+}
+
 const char *hotspot_class_name(struct hotspot *jvm, uint64_t klass)
 {
     const char *name =
@@ -109,52 +117,6 @@ const char *hotspot_class_name(struct hotspot *jvm, uint64_t klass)
 
     jvm->unnamed += !name;
     return name;
-}
-
-/* It is settled before the first object is made, so call this only once there is one. */
-static bool load_heap_format(struct hotspot *jvm)
-{
-    if (!jvm->has_heap_format && hotspot_load_layout(jvm)) {
-        jvm->narrow_klasses = hotspot_read_variable(jvm, "UseCompressedClassPointers", 1);
-        jvm->narrow_klass_base = hotspot_read_static(jvm, jvm->layout.narrow_klass_base, 8);
-        jvm->narrow_klass_shift = hotspot_read_static(jvm, jvm->layout.narrow_klass_shift, 4) % 32;
-        jvm->object_alignment = hotspot_read_variable(jvm, "ObjectAlignmentInBytes", 4);
-        jvm->has_heap_format = jvm->object_alignment;
-    }
-    return jvm->has_heap_format;
-}
-
-/*
- * An instance's layout is its size, with bit 0 set if only the runtime can allocate it. An array's
- * is negative, with the header's size in byte 2 and the logarithm of an element's in byte 0.
- */
-static uint64_t object_size(const struct hotspot *jvm, int32_t layout, uint32_t length)
-{
-    if (layout >= 0)
-        return layout & 1 ? 0 : layout;
-
-    uint64_t size = ((uint32_t)layout >> 16 & 0xff) + ((uint64_t)length << (layout & 3));
-    return (size + jvm->object_alignment - 1) / jvm->object_alignment * jvm->object_alignment;
-}
-
-bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[2], struct hotspot_object *object)
-{
-    uint64_t klass = words[0];
-    uint32_t length = words[1];
-
-    if (!load_heap_format(jvm)) {
-        jvm->unnamed++;
-        return false;
-    }
-    if (jvm->narrow_klasses) {
-        klass = jvm->narrow_klass_base + ((words[0] & UINT32_MAX) << jvm->narrow_klass_shift);
-        length = words[0] >> 32;
-    }
-    struct cached_name class = look_up(jvm, &jvm->classes, klass, read_class);
-
-    jvm->unnamed += !class.name;
-    *object = (struct hotspot_object){class.name, object_size(jvm, class.layout, length)};
-    return class.name;
 }
 
 static void preload_class(struct hotspot *jvm, uint64_t klass, uint64_t deadline_ns)
@@ -184,7 +146,7 @@ void hotspot_preload_names(struct hotspot *jvm)
     uint64_t deadline_ns = clock_now_ns() + PRELOAD_NS;
     uint64_t loader = hotspot_read_static(jvm, layout->loaders, 8);
     /* With a second loader, Java code has run. */
-    if (hotspot_read(jvm, loader, layout->loader_next, 8) && load_heap_format(jvm))
+    if (hotspot_read(jvm, loader, layout->loader_next, 8) && hotspot_load_heap_format(jvm))
         hotspot_contains(jvm, hotspot_read_static(jvm, layout->code_low, 8));
     while (loader && clock_now_ns() < deadline_ns) {
         uint64_t klass = hotspot_read(jvm, loader, layout->loader_classes, 8);

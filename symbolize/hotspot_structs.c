@@ -28,6 +28,8 @@ static const struct source SOURCES[] = {
     {SLOT(narrow_klass_base), "CompressedKlassPointers", "_narrow_klass._base", true},
     {SLOT(narrow_klass_shift), "Universe", "_narrow_klass._shift", true},
     {SLOT(narrow_klass_shift), "CompressedKlassPointers", "_narrow_klass._shift", true},
+    {SLOT(narrow_klass_base), "CompressedKlassPointers", "_base", true},
+    {SLOT(narrow_klass_shift), "CompressedKlassPointers", "_shift", true},
     {SLOT(method_const), "Method", "_constMethod", false},
     {SLOT(const_pool), "ConstMethod", "_constants", false},
     {SLOT(const_name_index), "ConstMethod", "_name_index", false},

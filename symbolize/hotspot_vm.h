@@ -90,6 +90,14 @@ int32_t hotspot_image_field_offset(struct elf_file *file, const char *type, cons
 const char *hotspot_method_name(struct hotspot *jvm, uint64_t method);
 const char *hotspot_unknown_method(struct hotspot *jvm);
 
+/* Interned, or NULL; with Klass::_layout_helper. The layout must have been loaded. */
+const char *hotspot_class_at(struct hotspot *jvm, uint64_t klass, int32_t *layout);
+
+/* hotspot_heap.c */
+
+/* It is settled before the first object is made, so call this only once there is one. */
+bool hotspot_load_heap_format(struct hotspot *jvm);
+
 /* hotspot_code.c */
 
 /* An address inside a blob, from a field that holds either it or its offset. */

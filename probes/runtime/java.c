@@ -164,6 +164,7 @@ static void java_release(struct tracee *tracee)
     table_clear(&state->usages);
     table_clear(&state->surveys);
     table_clear(&state->threads);
+    table_clear(&state->cycle_sites);
     free(state);
     tracee->state = NULL;
 }
@@ -176,6 +177,7 @@ const struct runtime runtime_java = {
     .plan_alloc = java_plan_alloc,
     .decode_gc = java_decode_gc,
     .decode_alloc = java_decode_alloc,
+    .settle_alloc = java_settle_alloc,
     .explain_silence = java_explain_silence,
     .release = java_release,
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compat/table.h"
-#include "probes/runtime/runtime.h"
+#include "probes/runtime/java_cycle.h"
 
 enum java_tag {
     JAVA_SAFEPOINT_BEGIN,
@@ -45,7 +45,7 @@ struct java_state {
     struct table usages, surveys;
     const char *pool_names[JAVA_MAX_POOLS];
     size_t pool_count;
-    struct table threads;
+    struct table threads, cycle_sites;
     bool flags_checked;
     const char *silence; /* what the JVM's flags showed while it ran */
 };
@@ -84,3 +84,4 @@ bool java_decode_pool(struct tracee *tracee, const struct hit *hit, struct java_
 int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                     struct alloc_method *method, struct plan *plan);
 void java_decode_alloc(struct tracee *tracee, struct allocation *allocation);
+bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation);

@@ -10,7 +10,7 @@
 
 /* A server's stacks are deep, and refills are rare enough to pay for them. */
 #define TLAB_STACK_BYTES 32768
-#define MAX_THREADS 32768
+#define MAX_THREADS 16384
 #define HEAP_WORD 8
 
 /* What decoding needs from a hit, after enum alloc_arg. */
@@ -39,6 +39,16 @@ static const struct hook {
 static const char NO_ALLOC_PROBES[] =
     "the JVM reports every allocation only if it was started with -XX:+DTraceAllocProbes; leave "
     "out -s for an estimate that needs no flag, or restart it with that one";
+
+static const char UNSAMPLED_SITES[] =
+    "the program allocates in so regular a cycle that the samples keep missing some of its sites; "
+    "their bytes are read from the heap, and shown under " CYCLE_UNSAMPLED
+    "; -s finds their stacks";
+
+struct thread {
+    struct tlab_account account;
+    struct cycle_watch watch;
+};
 
 /* Each is -1 if this JVM does not tell. */
 struct offsets {
@@ -213,42 +223,50 @@ int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
     return err;
 }
 
-/* No probe tells of a thread's end, so the oldest accounts make room. They only start afresh. */
-static struct tlab_account *account_of(struct tracee *tracee, pid_t tid)
+/* No probe tells of a thread's end, so the oldest ones make room. They only start afresh. */
+static struct thread *thread_of(struct java_state *state, pid_t tid)
 {
-    struct java_state *state = java_state_of(tracee);
-
-    if (!state)
-        return NULL;
     if (table_count(&state->threads) > MAX_THREADS)
         table_remove(&state->threads, table_first(&state->threads));
-    return table_put(&state->threads, &tid, sizeof(tid), sizeof(struct tlab_account));
+    return table_put(&state->threads, &tid, sizeof(tid), sizeof(struct thread));
 }
 
 static void weigh_sample(struct tracee *tracee, struct allocation *allocation)
 {
-    const struct hit *hit = allocation->hit;
+    const uint64_t *args = allocation->hit->args;
     struct tlab_sample sample = {
-        .size = hit->args[ALLOC_SIZE],
-        .new_tlab = hit->args[ALLOC_EXTRA],
-        .retired = hit->args[ARG_RETIRED],
-        .used = hit->args[ARG_TLAB_TOP] - hit->args[ARG_TLAB_START],
-        .free = hit->args[ARG_TLAB_END] - hit->args[ARG_TLAB_TOP],
+        .size = args[ALLOC_SIZE],
+        .new_tlab = args[ALLOC_EXTRA],
+        .retired = args[ARG_RETIRED],
+        .used = args[ARG_TLAB_TOP] - args[ARG_TLAB_START],
+        .free = args[ARG_TLAB_END] - args[ARG_TLAB_TOP],
     };
-    bool counted = hit->site->args[ARG_RETIRED].present && sample.retired + sample.used;
-    struct tlab_account *account = counted ? account_of(tracee, hit->tid) : NULL;
+    struct hotspot_object object = {allocation->class_name, sample.size};
+    struct hotspot *jvm = java_hotspot(tracee);
+    struct java_state *state = java_state_of(tracee);
+    bool counted = state && sample.retired + sample.used;
+    struct thread *thread = counted ? thread_of(state, allocation->hit->tid) : NULL;
 
-    if (account)
-        allocation->bytes = tlab_weigh(account, &sample);
+    if (thread)
+        allocation->bytes = tlab_weigh(&thread->account, &sample);
     else if (sample.new_tlab)
         allocation->bytes = sample.new_tlab;
     if (sample.size)
         allocation->objects = allocation->bytes / sample.size;
+    if (!thread || !jvm)
+        return;
+    if (sample.new_tlab)
+        cycle_watch_refill(&thread->watch, jvm, &object, args[ARG_TLAB_START], sample.new_tlab);
+    cycle_share(&state->cycle_sites, &thread->watch.cycle, &object, allocation);
+}
 
-    /* A probe cannot read a name from a page of the class archive that the JVM has not touched. */
-    struct hotspot *jvm = java_hotspot(tracee);
-    if (jvm && (hit->faulted || !hit->texts[0][0] || strcmp(hit->texts[0], "[unreadable]") == 0))
-        allocation->class_name = hotspot_class_name(jvm, hit->args[ALLOC_KIND]);
+/* A probe cannot read a name from a page of the class archive that the JVM has not touched. */
+static void complete_class_name(struct hotspot *jvm, struct allocation *allocation)
+{
+    const char *name = allocation->class_name;
+
+    if (jvm && (!name || strcmp(name, "[unreadable]") == 0))
+        allocation->class_name = hotspot_class_name(jvm, allocation->kind);
 }
 
 static void read_header(struct hotspot *jvm, struct allocation *allocation)
@@ -282,13 +300,28 @@ static void keep_java_frames(const struct hotspot *jvm, struct stack *stack)
 void java_decode_alloc(struct tracee *tracee, struct allocation *allocation)
 {
     struct hotspot *jvm = java_hotspot(tracee);
+    enum java_tag tag = allocation->site->tag;
+    bool sampled = tag == JAVA_NEW_TLAB || tag == JAVA_OUTSIDE_TLAB;
 
-    if (allocation->site->tag == JAVA_OBJECT_HEADER)
+    if (tag == JAVA_OBJECT_HEADER)
         read_header(jvm, allocation);
-    else if (allocation->site->tag != JAVA_OBJECT)
-        weigh_sample(tracee, allocation);
-    if (!allocation->class_name || !allocation->class_name[0])
+    else if (sampled)
+        complete_class_name(jvm, allocation);
+    if (!allocation->class_name)
         allocation->class_name = text_format("[unknown class]");
     if (jvm)
         keep_java_frames(jvm, allocation->stack);
+    if (sampled)
+        weigh_sample(tracee, allocation);
+}
+
+bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation)
+{
+    struct java_state *state = tracee->state;
+    bool unsampled = false;
+    bool given = state && cycle_settle(&state->cycle_sites, allocation, &unsampled);
+
+    if (unsampled)
+        script_warn_once(UNSAMPLED_SITES);
+    return given;
 }

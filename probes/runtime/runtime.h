@@ -89,6 +89,9 @@ struct runtime {
      * no objects is dropped.
      */
     void (*decode_alloc)(struct tracee *tracee, struct allocation *allocation);
+    /* Optional: before a report, gives what decode_alloc() has held back, until it returns false.
+     */
+    bool (*settle_alloc)(struct tracee *tracee, struct allocation *allocation);
 
     /* Optional: the likely reason for no events, with its remedy, or NULL. */
     const char *(*explain_silence)(struct tracee *tracee, enum activity activity);

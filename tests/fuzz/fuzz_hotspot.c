@@ -29,7 +29,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct hotspot *jvm = model_open();
     struct hotspot_object object;
     struct registers frame;
-    uint64_t header[2] = {offsetof(struct model, longs) / 8 | 5ULL << 32}, value;
+    struct hotspot_run runs[4];
+    uint64_t value;
 
     jvm->warned = true;
     model.version = versions[size % VERSIONS];
@@ -43,8 +44,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         for (size_t i = 0; i < stack.depth; i++)
             model_require(stack.frames[i][0] && hotspot_is_java_frame(jvm, stack.frames[i]));
     }
-    if (hotspot_object_of(jvm, header, &object))
+    if (hotspot_object_of(jvm, &model.objects[1], &object))
         model_require(object.class_name[0]);
+    size_t count = hotspot_read_objects(jvm, (uint64_t)model.objects, sizeof(model.objects), runs,
+                                        ARRAY_SIZE(runs));
+    for (size_t i = 0; i < count; i++)
+        model_require(runs[i].count && runs[i].object.size && runs[i].object.class_name);
     hotspot_flag(jvm, "UseTLAB", 1, &value);
     hotspot_preload_names(jvm);
     jvm->unnamed = 0;

@@ -1,11 +1,12 @@
 """Java's allocations and stacks, checked against the fixture's own counts."""
 
+import re
 import signal
 from pathlib import Path
 
 import pytest
-from harness import tool
-from java import CONDA, command, each_jdk, start
+from harness import download, tool
+from java import command, each_jdk, start
 
 POINT = "fixture/Allocations$Point"
 # Each site's class, its size, and the methods below the one that calls it.
@@ -36,7 +37,7 @@ def check_estimate(lab, target, megabytes):
         name: result.folded().get(stack(name, "mix", "pick", *methods), 0) / (count * size)
         for (name, size, methods), count in zip(SITES, counts)
     }
-    print(shares, result.stderr.splitlines()[-2:])
+    print(shares)
     assert all(0.9 < share < 1.1 for share in shares.values()), shares
     assert "TLAB" in result.stderr
 
@@ -69,6 +70,53 @@ def test_frames_of_each_compiler(lab, jdk, mode):
 @pytest.mark.parametrize("collector", ["Serial", "Parallel", "Shenandoah"])
 def test_estimate_with_each_collector(lab, collector):
     check_estimate(lab, start(lab, f"-XX:+Use{collector}GC"), 4000)
+
+
+@pytest.mark.once
+@each_jdk
+def test_regular_cycle_is_shared_out(lab, jdk):
+    """One object crosses the end of every TLAB, so the samples alone would give it everything."""
+    target = start(lab, *SMALL_TLABS, jdk=jdk)
+    tracer = lab.trace("alloc", "-p", target.pid, "-f", "--bytes", "--stack-size", 6144)
+    target.go("cycle 288")
+    result = tracer.stop()
+    for (name, _, methods), truth in zip(SITES, (72e6, 216e6)):
+        places = stack(name, "cycle", "round", *methods), (name, "[unsampled site]")
+        assert sum(result.folded().get(place, 0) for place in places) == pytest.approx(truth, 0.1)
+    assert ("[unsampled site]" in result.stdout) == ("[unsampled site]" in result.stderr)
+
+
+@pytest.mark.once
+def test_each_thread_is_weighed_apart(lab):
+    target = start(lab, *SMALL_TLABS)
+    tracer = lab.trace("alloc", "-p", target.pid, "-f", "--stack-size", 6144)
+    target.go("threads 16")
+    found = tracer.stop().folded_total("fixture/Allocations.work", "fixture/Allocations.buffers")
+    assert found == pytest.approx(16 * 50_000, 0.03)
+
+
+@pytest.mark.long
+@pytest.mark.conda
+@pytest.mark.host_only
+def test_unknown_jvm_falls_back_on_the_perf_map(lab):
+    target = start(lab, *SMALL_TLABS, "-XX:+PreserveFramePointer", "-XX:-Inline", "-Xbatch", jdk=23)
+    perf_map = Path(f"/tmp/perf-{target.pid}.map")
+    target.go("mix 300")
+    lab.output(download("jdk-23/bin/jcmd"), target.pid, "Compiler.perfmap")
+    try:
+        tracer = lab.trace("alloc", "-p", target.pid, "-f", "--bytes", "--stack-size", 6144)
+        buffers = int(target.go("mix 1000").split()[1])
+        result = tracer.stop()
+    finally:
+        perf_map.unlink()
+    assert "Java 23" in result.stderr and "perf map" in result.stderr
+    found = sum(
+        value
+        for (root, *frames), value in result.folded().items()
+        if root == "[B"
+        and re.search(r"Allocations\.pick.*;.*Allocations\.buffers", ";".join(frames))
+    )
+    assert found == pytest.approx(buffers * 216, 0.1)
 
 
 @pytest.mark.parametrize(

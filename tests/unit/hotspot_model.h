@@ -101,7 +101,7 @@ struct model {
         struct model_pc pcs[2];
         uint8_t scopes[16], instructions[64], interpreter[64], call_stub[8];
     } code;
-    uint64_t stack[32];
+    uint64_t stack[32], objects[32];
 };
 
 static struct model model;
@@ -271,6 +271,13 @@ static void model_call(void)
     stack[25] = NATIVE_CALLER;
 }
 
+/* Two of app/Shop, then an array of five longs. */
+static void model_allocate(void)
+{
+    model.objects[1] = model.objects[6] = offsetof(struct model, shop) / 8;
+    model.objects[11] = offsetof(struct model, longs) / 8 | 5ULL << 32;
+}
+
 static void model_require(bool condition)
 {
     if (!condition)
@@ -290,6 +297,7 @@ static struct hotspot *model_open(void)
     model_load_classes();
     model_compile();
     model_call();
+    model_allocate();
     model_require(space || (!process_open(getpid(), &process) && !space_open(process, &space)));
     model_require(!hotspot_open(process, space_module(space, 0), &jvm));
     return jvm;

@@ -122,15 +122,14 @@ END_TEST
 START_TEST(headers_give_classes_and_sizes)
 {
     struct hotspot *jvm = model_open();
-    uint64_t words[2] = {offsetof(struct model, longs) / 8 | 5ULL << 32};
-    struct hotspot_object object;
+    struct hotspot_run runs[4];
 
-    ck_assert(hotspot_object_of(jvm, words, &object));
-    ck_assert_str_eq(object.class_name, "[J");
-    ck_assert_uint_eq(object.size, 56);
-    words[0] = offsetof(struct model, shop) / 8;
-    ck_assert(hotspot_object_of(jvm, words, &object));
-    ck_assert_uint_eq(object.size, 40);
+    ck_assert_uint_eq(hotspot_read_objects(jvm, (uint64_t)model.objects, 17 * 8, runs, 4), 2);
+    ck_assert_str_eq(runs[0].object.class_name, "app/Shop");
+    ck_assert(runs[0].object.size == 40 && runs[0].count == 2);
+    ck_assert_str_eq(runs[1].object.class_name, "[J");
+    ck_assert(runs[1].object.size == 56 && runs[1].count == 1);
+    ck_assert_uint_eq(hotspot_read_objects(jvm, (uint64_t)model.objects, 17 * 8, runs, 1), 1);
     hotspot_close(jvm);
 }
 END_TEST

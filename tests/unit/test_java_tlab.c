@@ -1,6 +1,7 @@
 /* Runs the estimator on a simulated thread that allocates by HotSpot's rules. */
 
 #include "compat/array.h"
+#include "probes/runtime/java_cycle.h"
 #include "probes/runtime/java_tlab.h"
 #include "tests/unit/suite.h"
 
@@ -103,5 +104,65 @@ START_TEST(first_sample_stands_for_no_more_than_a_buffer)
 }
 END_TEST
 
+static const char BYTES[] = "[B", POINT[] = "Point";
+static const struct hotspot_run TURN[] = {
+    {{BYTES, 200}, 1}, {{POINT, 24}, 2}, {{BYTES, 104}, 1}, {{POINT, 24}, 2}};
+
+static void find_in(size_t phase, size_t count, size_t odd_one, struct cycle *cycle)
+{
+    struct hotspot_run runs[64];
+
+    for (size_t i = 0; i < count; i++) {
+        runs[i] = TURN[(phase + i) % ARRAY_SIZE(TURN)];
+        runs[i].count += i == odd_one;
+    }
+    cycle_find(runs, count, cycle);
+}
+
+START_TEST(cycle_is_the_same_from_any_phase_and_needs_two_whole_turns)
+{
+    struct cycle first, cycle;
+
+    find_in(0, 10, 0, &first);
+    for (size_t phase = 0; phase < ARRAY_SIZE(TURN); phase++) {
+        for (size_t count = 0; count <= 64; count++) {
+            find_in(phase, count, count - 1, &cycle);
+            ck_assert_uint_eq(cycle.count, count < 10 ? 0 : 3);
+            ck_assert(!cycle.count || (cycle.bytes == 400 && cycle.id == first.id));
+        }
+        find_in(phase, 64, 40, &cycle);
+        ck_assert_uint_eq(cycle.count, 0);
+    }
+}
+END_TEST
+
+START_TEST(shares_go_to_the_next_sample_or_are_settled)
+{
+    static struct stack stack = {.depth = 1, .frames = {"make"}};
+    struct allocation sample = {.bytes = 4000, .stack = &stack};
+    struct table sites = {0};
+    struct cycle cycle;
+    bool unsampled;
+
+    find_in(0, 64, 0, &cycle);
+    cycle_share(&sites, &cycle, &(struct hotspot_object){BYTES, 16}, &sample);
+    ck_assert_double_eq(sample.bytes, 4000);
+    cycle_share(&sites, &cycle, &TURN[0].object, &sample);
+    ck_assert_double_eq(sample.bytes, 2000);
+    sample.bytes = 400;
+    cycle_share(&sites, &cycle, &TURN[1].object, &sample);
+    ck_assert_double_eq(sample.objects, 44);
+
+    ck_assert(cycle_settle(&sites, &sample, &unsampled) && unsampled && sample.objects == 11);
+    ck_assert_str_eq(sample.stack->frames[0], CYCLE_UNSAMPLED);
+    ck_assert(cycle_settle(&sites, &sample, &unsampled) && !unsampled && sample.objects == 1);
+    ck_assert_str_eq(sample.stack->frames[0], "make");
+    ck_assert(!cycle_settle(&sites, &sample, &unsampled));
+    table_clear(&sites);
+}
+END_TEST
+
 SUITE_MAIN("java_tlab", each_site_gets_its_bytes_whatever_the_sizes,
-           first_sample_stands_for_no_more_than_a_buffer)
+           first_sample_stands_for_no_more_than_a_buffer,
+           cycle_is_the_same_from_any_phase_and_needs_two_whole_turns,
+           shares_go_to_the_next_sample_or_are_settled)
