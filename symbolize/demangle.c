@@ -29,6 +29,16 @@ static void append(const char *piece, size_t length, void *context)
     output->length += length;
 }
 
+/* Nobody types "[abi:cxx11]", and its colon would be taken for the end of LIB. */
+static char *drop_abi_tags(char *name)
+{
+    char *tag, *end;
+
+    while (name && (tag = strstr(name, "[abi:")) && (end = strchr(tag, ']')))
+        memmove(tag, end + 1, strlen(end + 1) + 1);
+    return name;
+}
+
 static bool expand(const char *name, struct output *output)
 {
     /* Rust goes first: its older names are valid C++ names too. */
@@ -51,5 +61,5 @@ char *demangle(const char *name)
         return NULL;
     if (setjmp(output.too_long))
         return NULL;
-    return expand(name, &output) ? strndup(output.text, output.length) : NULL;
+    return expand(name, &output) ? drop_abi_tags(strndup(output.text, output.length)) : NULL;
 }

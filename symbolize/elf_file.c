@@ -11,6 +11,7 @@
 #include "symbolize/mapped_file.h"
 
 enum {
+    MAX_SEGMENTS = 256, /* each address is sought among them */
     MAX_SECTION_NAMES_SIZE = 4 << 20,
     MAX_SECTION_NAME = 255,
 };
@@ -35,7 +36,7 @@ int open_regular_file(const char *path)
 
 bool elf_peek(const struct elf_file *file, uint64_t offset, void *buffer, size_t size)
 {
-    if (offset > file->size || size > file->size - offset)
+    if (!file->bytes || offset > file->size || size > file->size - offset)
         return false;
     if (file->fd >= 0)
         return pread(file->fd, buffer, size, (off_t)offset) == (ssize_t)size;
@@ -60,7 +61,7 @@ static int check_header(const struct elf_file *file)
         return error_set(ENOEXEC, "%s is not x86-64 code; only 64-bit programs can be traced",
                          file->path);
     /* Only object files and cores count beyond 16 bits, and libelf allocates for the count. */
-    if (header.e_phnum == PN_XNUM || (header.e_shoff && !header.e_shnum))
+    if (header.e_phnum > MAX_SEGMENTS || (header.e_shoff && !header.e_shnum))
         return error_damaged(file);
     return 0;
 }

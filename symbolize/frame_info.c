@@ -9,6 +9,8 @@
 #include "symbolize/go_binary.h"
 
 #define CODE_ENDBR64 "\xf3\x0f\x1e\xfa"
+#define CODE_SET_BP "\x48\x89\xe5" /* mov %rsp,%rbp, in its two encodings */
+#define CODE_SET_BP_OTHER "\x48\x8b\xec"
 #define CODE_RETURN "\xc3"
 #define CODE_SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05" /* mov $15,%rax; syscall */
 
@@ -72,6 +74,18 @@ static bool has_no_frame(struct elf_file *file, const struct symbol *function, u
            (offset == strlen(CODE_ENDBR64) && HAS_CODE(file, function->address, CODE_ENDBR64));
 }
 
+/* Following a frame pointer that is really a caller's would drop frames with no mark. */
+static bool may_set_frame_pointer(struct elf_file *file, const struct symbol *function)
+{
+    size_t available;
+    const uint8_t *bytes = function ? elf_file_bytes(file, function->address, &available) : NULL;
+
+    if (!bytes || !function->size || function->size > available)
+        return true;
+    return memmem(bytes, function->size, CODE_SET_BP, strlen(CODE_SET_BP)) ||
+           memmem(bytes, function->size, CODE_SET_BP_OTHER, strlen(CODE_SET_BP_OTHER));
+}
+
 /* The dynamic loader's has no unwind entry, and constructors are called from it. */
 static bool is_entry_code(struct elf_file *file, uint64_t address)
 {
@@ -128,7 +142,9 @@ static const struct symbol *describe(struct elf_file *file, uint64_t *address,
     if (!is_go && describe_native(file, *address, info))
         return function;
     if (!is_go) {
-        info->kind = has_no_frame(file, function, *address) ? FRAME_RULE : FRAME_UNDESCRIBED;
+        info->kind = has_no_frame(file, function, *address)  ? FRAME_RULE
+                     : may_set_frame_pointer(file, function) ? FRAME_UNDESCRIBED
+                                                             : FRAME_DEAD_END;
         info->rule = frame_rule_of_size(0, false);
     }
     if (!is_go && is_entry_code(file, *address))

@@ -9,7 +9,7 @@ enum frame_kind {
     FRAME_SIGNAL,
     FRAME_UNDESCRIBED, /* only a frame pointer can lead on */
     FRAME_OUTERMOST,
-    FRAME_DEAD_END, /* its caller is on another stack */
+    FRAME_DEAD_END, /* its caller is on another stack, or nothing tells where */
 };
 
 struct frame_info {

@@ -114,7 +114,7 @@ static enum frame_step leave_frame(struct walk *walk, const struct module *modul
     case FRAME_OUTERMOST:
         return STEP_OUTERMOST;
     default:
-        return STEP_FAILED;
+        return is_caller_of_main(walk->stack) ? STEP_OUTERMOST : STEP_FAILED;
     }
 }
 

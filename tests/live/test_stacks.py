@@ -65,6 +65,12 @@ def test_frame_pointers_lead_on_where_there_is_no_table(lab):
     assert_whole(without_libc(library, "compare", "library"), "spot compare library main".split())
 
 
+@pytest.mark.once
+def test_a_callers_frame_pointer_is_not_taken_for_the_callees(lab):
+    (stack,), _ = stacks_of(lab, fixture("stacks/frames-O0"), [str(fixture("stacks/blind.so"))])
+    assert stack == ["spot", "first_hidden", CUT]
+
+
 def test_a_cut_stack_is_marked_and_counted(lab):
     program = fixture("stacks/frames-O2")
     kinds = ["large", "other_stack", "plain"]

@@ -16,6 +16,7 @@ START_TEST(names_are_demangled)
         {"_ZN5Table4scanEi", "Table::scan"},
         {"_ZN5Table4scanEi.cold", "Table::scan.cold"},
         {"_ZNK2db5TableIiEixEi", "db::Table<int>::operator[]"},
+        {"_ZNKSt6locale4nameB5cxx11Ev", "std::locale::name"},
         {"_Znwm", "operator new"},
         {"_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"},
         {"_ZN4main5table14Table$LT$T$GT$4scan17h5e8c2b7f19d0a364E", "main::table::Table<T>::scan"},
