@@ -38,6 +38,9 @@ int go_find(const struct go_state *go, const char *name, const struct symbol **f
 /* A function that holds an inlined copy of the named one, starting after previous; or NULL. */
 const struct symbol *go_find_inliner(const struct go_state *go, const char *name,
                                      const struct symbol *previous);
+/* The same, and lastly the function itself, unless the linker dropped it. */
+const struct symbol *go_find_holder(const struct go_state *go, const char *name,
+                                    const struct symbol *previous);
 int go_plan_entry(const struct go_state *go, struct plan *plan, const char *name, unsigned needed,
                   struct site **site);
 /*
@@ -47,6 +50,9 @@ int go_plan_entry(const struct go_state *go, struct plan *plan, const char *name
  */
 int go_plan_calls(const struct go_state *go, struct plan *plan, const struct symbol *function,
                   const char *after, const char *callee);
+/* Likewise, just after each call. With the register convention, args[0] is its result. */
+int go_plan_results(const struct go_state *go, struct plan *plan, const struct symbol *function,
+                    const char *callee);
 /* Likewise, on an instruction just before each return, which is cheaper than the return itself. */
 int go_plan_endings(const struct go_state *go, struct plan *plan, const struct symbol *function);
 /* True if the function's body leaves its first argument in the slot that its caller reserved. */
@@ -70,6 +76,7 @@ int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
 void go_decode_alloc(struct tracee *tracee, struct allocation *allocation);
 /* True for an allocator of one size or size class, which compiled code may call directly. */
 bool go_allocator_is_specialised(const char *name);
+bool go_has_specialised_allocators(const struct go_state *go);
 /* A function into which an allocator that mallocgc calls is inlined, or NULL. name may be NULL. */
 const struct symbol *go_find_inlined_allocator(const struct go_state *go, const char **name);
 

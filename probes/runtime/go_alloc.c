@@ -73,8 +73,11 @@ static int plan_allocator(const struct go_state *go, struct plan *plan,
     return 0;
 }
 
-static bool has_specialised(const struct symbol *functions, size_t count)
+bool go_has_specialised_allocators(const struct go_state *go)
 {
+    size_t count;
+    const struct symbol *functions = go_binary_functions(go->binary, &count);
+
     for (size_t i = 0; i < count; i++)
         if (go_allocator_is_specialised(functions[i].name))
             return true;
@@ -89,7 +92,7 @@ static int plan_every_allocation(const struct go_state *go, struct plan *plan)
     const char *inlined = MALLOCGC;
     int error = 0;
 
-    if (!inliner && !has_specialised(functions, count)) {
+    if (!inliner && !go_has_specialised_allocators(go)) {
         error = go_find(go, MALLOCGC, &mallocgc);
         return error ? error : plan_allocator(go, plan, mallocgc);
     }

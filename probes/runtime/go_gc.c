@@ -156,6 +156,12 @@ int go_plan_gc(struct tracee *tracee, struct plan *plan)
     if (error)
         return error;
 
+    if (go_find_inliner(go, STOP, NULL) || go_find_inliner(go, START, NULL))
+        return error_set(ENOTSUP,
+                         "%s has the runtime's stops of the world inlined, so some would be "
+                         "missed; build it with -pgo=off",
+                         tracee->module.path);
+
     bool numbered = go_binary_version(go->binary) >= 20 && read_reasons(go);
     if (!numbered && go_binary_version(go->binary) > 20)
         return error_set(ENOEXEC,

@@ -16,6 +16,8 @@
 #define REFILL "runtime.(*mcache).refill"
 #define ALLOC_LARGE "runtime.(*mcache).allocLarge"
 #define RELEASE_ALL "runtime.(*mcache).releaseAll"
+#define CACHE_SPAN "runtime.(*mcentral).cacheSpan"
+#define UNCACHE_SPAN "runtime.(*mcentral).uncacheSpan"
 #define TINY_BLOCK_SIZE 16
 #define LARGEST_SPECIALISED_SIZE 512
 
@@ -57,58 +59,77 @@ static void weigh_by_span(struct site *site, enum tag tag, struct span span, str
     site->args[ALLOC_KIND] = span.class;
 }
 
-/* Where the size that was asked for is, seen from nextFree. Both are absent if it is not known. */
+/* Where the size that was asked for is: how many frames above nextFree's, or 0 if not known. */
 struct size_source {
-    struct operand size;
-    struct operand larger; /* with specialised allocators: for the sizes that have none */
+    unsigned depth;
+    unsigned larger_depth; /* with specialised allocators: for the sizes that have none */
+    struct operand copy;   /* if present, the argument itself has been changed */
 };
 
-static struct size_source find_size(const struct go_state *go)
+/* Since Go 1.24 one of these lies between mallocgc and nextFree, unless it is inlined. */
+static bool has_small_allocators(const struct go_state *go)
+{
+    return go_binary_function(go->binary, MALLOCGC "Tiny") ||
+           go_binary_function(go->binary, MALLOCGC "SmallNoscan") ||
+           go_binary_function(go->binary, MALLOCGC "SmallScanHeader") ||
+           go_binary_function(go->binary, MALLOCGC "SmallScanNoHeader");
+}
+
+static bool specialised_keep_size(const struct go_state *go)
 {
     size_t count;
     const struct symbol *functions = go_binary_functions(go->binary, &count);
+
+    for (size_t i = 0; i < count; i++)
+        if (go_allocator_is_specialised(functions[i].name) &&
+            !go_keeps_first_argument(go, &functions[i]))
+            return false;
+    /* They replace this one. With both linked, either may be in use. */
+    return !go_binary_function(go->binary, MALLOCGC "Tiny");
+}
+
+static struct size_source find_size(const struct go_state *go)
+{
     const struct symbol *mallocgc = go_binary_function(go->binary, MALLOCGC);
-    struct operand in_caller = go_argument_slot(1, 0), in_next_caller = go_argument_slot(2, 0);
-    const struct size_source unknown = {0};
-    bool specialised = false;
+    struct size_source source = {.depth = 1}, unknown = {0};
 
     if (!mallocgc || !go_keeps_first_argument(go, mallocgc) ||
         go_find_inliner(go, MALLOCGC, NULL) || go_find_inliner(go, NEXT_FREE, NULL))
         return unknown;
     /* Before Go 1.16, mallocgc rounds its argument up in place. */
-    if (go_binary_version(go->binary) < 16 && !go_find_argument_copy(go, mallocgc, &in_caller))
+    if (go_binary_version(go->binary) < 16 && !go_find_argument_copy(go, mallocgc, &source.copy))
         return unknown;
-    if (go_binary_version(go->binary) < 24)
-        return (struct size_source){.size = in_caller};
-
-    /* Since then, an allocator for one kind of object lies between the two. */
-    if (go_find_inlined_allocator(go, NULL))
-        return unknown;
-    for (size_t i = 0; i < count; i++) {
-        if (!go_allocator_is_specialised(functions[i].name))
-            continue;
-        if (!go_keeps_first_argument(go, &functions[i]))
+    if (has_small_allocators(go)) {
+        if (go_find_inlined_allocator(go, NULL))
             return unknown;
-        specialised = true;
+        source.depth = 2;
     }
-    if (!specialised)
-        return (struct size_source){.size = in_next_caller};
-    /* The specialised allocators replace this one. With both linked, either may be in use. */
-    if (go_binary_function(go->binary, MALLOCGC "Tiny"))
-        return unknown;
-    return (struct size_source){.size = in_caller, .larger = in_next_caller};
+    if (!go_has_specialised_allocators(go))
+        return source;
+    return specialised_keep_size(go)
+               ? (struct size_source){.depth = 1, .larger_depth = source.depth}
+               : unknown;
 }
 
-/* Makes the site a pair: one for the sizes that have a specialised allocator, one for the rest. */
-static int split_by_size(struct plan *plan, size_t index, struct span span,
-                         struct operand larger_size)
+/* The site has the new span as args[0], and lies so many frames below nextFree's. */
+static int weigh_refill(const struct go_state *go, struct plan *plan, size_t index, unsigned below,
+                        const struct size_source *source)
 {
-    struct site *larger = plan_add(plan), *smaller = &plan->sites[index];
+    struct span span = span_at(go, plan->sites[index].args[0]);
+    struct operand size = source->copy.present ? source->copy
+                          : source->depth      ? go_argument_slot(below + source->depth, 0)
+                                               : span.slot_size;
 
+    weigh_by_span(&plan->sites[index], TAG_REFILL, span, size);
+    if (!source->larger_depth)
+        return 0;
+
+    /* A pair of sites: one for the sizes that have a specialised allocator, one for the rest. */
+    struct site *larger = plan_add(plan), *smaller = &plan->sites[index];
     if (!larger)
         return error_no_memory();
     *larger = *smaller;
-    weigh_by_span(larger, TAG_REFILL, span, larger_size);
+    weigh_by_span(larger, TAG_REFILL, span, go_argument_slot(below + source->larger_depth, 0));
     larger->skips[1] = (struct site_skip){span.slot_size, 0, LARGEST_SPECIALISED_SIZE};
     smaller->skips[1] =
         (struct site_skip){span.slot_size, LARGEST_SPECIALISED_SIZE + 1, UINT64_MAX};
@@ -119,49 +140,47 @@ static int split_by_size(struct plan *plan, size_t index, struct span span,
  * After a refill, nextFree asks the new span for a slot. That call has the span at hand, and is on
  * the goroutine's stack even where the refill itself ran on the system stack, before Go 1.12.
  */
-static int plan_refill(const struct go_state *go, struct plan *plan, const struct symbol *function,
-                       const struct size_source *source)
+static int plan_next_slot(const struct go_state *go, struct plan *plan,
+                          const struct symbol *function)
 {
     const char *refill = go_binary_version(go->binary) < 12 ? "runtime.systemstack" : REFILL;
-    size_t first = plan->count;
-    int added = go_plan_calls(go, plan, function, refill, "runtime.(*mspan).nextFreeIndex");
 
-    for (int i = 0; i < added; i++) {
-        struct site *site = &plan->sites[first + i];
-        struct span span = span_at(go, site->args[0]);
-
-        weigh_by_span(site, TAG_REFILL, span, source->size.present ? source->size : span.slot_size);
-        if (source->larger.present && split_by_size(plan, first + i, span, source->larger))
-            return -ENOMEM;
-    }
-    return added < 0 ? added : 0;
+    return go_plan_calls(go, plan, function, refill, "runtime.(*mspan).nextFreeIndex");
 }
 
+/* A profile-guided build inlines those two calls, so there the span is taken as it arrives. */
 static int plan_small(const struct go_state *go, struct plan *plan,
                       const struct size_source *source)
 {
-    const struct symbol *function = go_binary_function(go->binary, NEXT_FREE);
-    const struct symbol *inliner = go_find_inliner(go, NEXT_FREE, NULL);
-    int error = function || !inliner ? go_find(go, NEXT_FREE, &function) : 0;
+    bool guided = go_binary_profile_guided(go->binary);
+    const char *name = guided ? REFILL : NEXT_FREE;
+    const struct symbol *function = go_find_holder(go, name, NULL);
+    int error = function ? 0 : go_find(go, name, &function);
 
-    if (!error && function)
-        error = plan_refill(go, plan, function, source);
-    for (; inliner && !error; inliner = go_find_inliner(go, NEXT_FREE, inliner))
-        error = plan_refill(go, plan, inliner, source);
+    for (; function && !error; function = go_find_holder(go, name, function)) {
+        size_t first = plan->count;
+        int added = guided ? go_plan_results(go, plan, function, CACHE_SPAN)
+                           : plan_next_slot(go, plan, function);
+
+        error = added < 0 ? added : 0;
+        for (int i = 0; i < added && !error; i++)
+            error = weigh_refill(go, plan, first + i, strcmp(function->name, REFILL) == 0, source);
+    }
     return error;
 }
 
 static int plan_hand_back(const struct go_state *go, struct plan *plan)
 {
-    const struct symbol *function;
-    int added = go_find(go, RELEASE_ALL, &function);
+    const struct symbol *function = go_find_holder(go, RELEASE_ALL, NULL);
+    int added = function ? 0 : go_find(go, RELEASE_ALL, &function);
 
-    if (!added)
-        added = go_plan_calls(go, plan, function, NULL, "runtime.(*mcentral).uncacheSpan");
-    for (int i = 1; i <= added; i++) {
-        struct site *site = &plan->sites[plan->count - i];
+    for (; function && added >= 0; function = go_find_holder(go, RELEASE_ALL, function)) {
+        added = go_plan_calls(go, plan, function, NULL, UNCACHE_SPAN);
+        for (int i = 1; i <= added; i++) {
+            struct site *site = &plan->sites[plan->count - i];
 
-        weigh_by_span(site, TAG_HAND_BACK, span_at(go, site->args[1]), operand_constant(1));
+            weigh_by_span(site, TAG_HAND_BACK, span_at(go, site->args[1]), operand_constant(1));
+        }
     }
     return added < 0 ? added : 0;
 }
@@ -198,7 +217,7 @@ static int plan_large(const struct go_state *go, struct plan *plan)
 
 static int check_build(const struct go_state *go)
 {
-    static const char *const needed[] = {REFILL, ALLOC_LARGE, RELEASE_ALL, NULL};
+    static const char *const needed[] = {CACHE_SPAN, UNCACHE_SPAN, ALLOC_LARGE, NULL};
 
     if (!go_binary_version_known(go->binary))
         return error_set(ENOTSUP, "spans are known only for Go 1.%d to 1.%d", GO_OLDEST_KNOWN,
@@ -223,7 +242,7 @@ int go_plan_refills(const struct go_state *go, struct plan *plan)
         error = plan_large(go, plan);
     if (error)
         plan->count = before;
-    else if (!source.size.present)
+    else if (!source.depth)
         log_note("this build hides the sizes that were asked for: small objects count as their "
                  "size class, and tiny ones by the block of %d bytes",
                  TINY_BLOCK_SIZE);

@@ -31,6 +31,16 @@ const struct symbol *go_find_inliner(const struct go_state *go, const char *name
     return NULL;
 }
 
+const struct symbol *go_find_holder(const struct go_state *go, const char *name,
+                                    const struct symbol *previous)
+{
+    if (previous && strcmp(previous->name, name) == 0)
+        return NULL;
+
+    const struct symbol *inliner = go_find_inliner(go, name, previous);
+    return inliner ? inliner : go_binary_function(go->binary, name);
+}
+
 int go_plan_entry(const struct go_state *go, struct plan *plan, const char *name, unsigned needed,
                   struct site **site)
 {
@@ -74,10 +84,8 @@ static int add_site(const struct go_state *go, struct plan *plan, const struct s
     site->return_offset = (int32_t)frame;
     site->owns_frame = frame > 0;
     site->in_go = true;
-    if (instruction->flow == X86_CALL) {
-        site->args[0] = in_registers ? operand_register(CPU_AX) : operand_load(stack, 0, 8);
-        site->args[1] = in_registers ? operand_register(CPU_BX) : operand_load(stack, 8, 8);
-    }
+    site->args[0] = in_registers ? operand_register(CPU_AX) : operand_load(stack, 0, 8);
+    site->args[1] = in_registers ? operand_register(CPU_BX) : operand_load(stack, 8, 8);
     return 0;
 }
 
@@ -104,8 +112,16 @@ static bool follows_call(const struct go_state *go, const struct routine *routin
     return false;
 }
 
-int go_plan_calls(const struct go_state *go, struct plan *plan, const struct symbol *function,
-                  const char *after, const char *callee)
+/* Which instructions of a function get a site. */
+struct choice {
+    /* The instruction to probe for the step at this index, or NULL. */
+    const struct x86_instruction *(*pick)(const struct go_state *go, const struct choice *choice,
+                                          const struct routine *routine, size_t index);
+    const char *after, *callee;
+};
+
+static int plan_choice(const struct go_state *go, struct plan *plan, const struct symbol *function,
+                       const struct choice *choice)
 {
     struct routine routine;
     int error = open_routine(go, function, &routine), added = 0;
@@ -113,23 +129,73 @@ int go_plan_calls(const struct go_state *go, struct plan *plan, const struct sym
     if (error)
         return error;
     for (size_t i = 0; i < routine.count && !error; i++) {
-        const struct x86_instruction *instruction = &routine.steps[i].instruction;
+        const struct x86_instruction *instruction = choice->pick(go, choice, &routine, i);
 
-        if (calls(go, instruction, callee) && (!after || follows_call(go, &routine, i, after))) {
+        if (instruction) {
             error = add_site(go, plan, function, instruction);
             added++;
         }
     }
     routine_close(&routine);
     if (!error && !added)
-        error = error_set(ENOENT, "in %s, %s does not call %s where it should", go->module->path,
-                          function->name, callee);
+        error = error_set(ENOENT, "in %s, %s does not %s%s where it should", go->module->path,
+                          function->name, choice->callee ? "call " : "return",
+                          choice->callee ? choice->callee : "");
     return error ? error : added;
 }
 
-/* The last branch or call that every path to this return goes through, or the return itself. */
-static const struct x86_instruction *ending_of(const struct routine *routine, size_t index)
+static const struct x86_instruction *pick_call(const struct go_state *go,
+                                               const struct choice *choice,
+                                               const struct routine *routine, size_t index)
 {
+    const struct x86_instruction *instruction = &routine->steps[index].instruction;
+    bool wanted = calls(go, instruction, choice->callee) &&
+                  (!choice->after || follows_call(go, routine, index, choice->after));
+
+    return wanted ? instruction : NULL;
+}
+
+int go_plan_calls(const struct go_state *go, struct plan *plan, const struct symbol *function,
+                  const char *after, const char *callee)
+{
+    return plan_choice(go, plan, function, &(struct choice){pick_call, after, callee});
+}
+
+/* The branch that tests a call's result, or else the instruction that the call returns to. */
+static const struct x86_instruction *pick_result(const struct go_state *go,
+                                                 const struct choice *choice,
+                                                 const struct routine *routine, size_t index)
+{
+    const struct step *next = &routine->steps[index + 1], *end = routine->steps + routine->count;
+
+    if (!calls(go, &routine->steps[index].instruction, choice->callee) || next == end ||
+        next->targeted)
+        return NULL;
+    for (const struct step *step = next; step < end && !step->targeted; step++) {
+        if (step->instruction.flow == X86_BRANCH)
+            return &step->instruction;
+        if (step->instruction.flow != X86_NEXT || step->instruction.effect > X86_COPY ||
+            x86_writes(&step->instruction, CPU_AX))
+            break;
+    }
+    return &next->instruction;
+}
+
+int go_plan_results(const struct go_state *go, struct plan *plan, const struct symbol *function,
+                    const char *callee)
+{
+    return plan_choice(go, plan, function, &(struct choice){pick_result, NULL, callee});
+}
+
+/* The last branch or call that every path to this return goes through, or the return itself. */
+static const struct x86_instruction *pick_ending(const struct go_state *go,
+                                                 const struct choice *choice,
+                                                 const struct routine *routine, size_t index)
+{
+    (void)go;
+    (void)choice;
+    if (routine->steps[index].instruction.flow != X86_RETURN)
+        return NULL;
     for (size_t i = index; i > 0 && !routine->steps[i].targeted; i--) {
         const struct x86_instruction *before = &routine->steps[i - 1].instruction;
 
@@ -141,21 +207,7 @@ static const struct x86_instruction *ending_of(const struct routine *routine, si
 
 int go_plan_endings(const struct go_state *go, struct plan *plan, const struct symbol *function)
 {
-    struct routine routine;
-    int error = open_routine(go, function, &routine), added = 0;
-
-    if (error)
-        return error;
-    for (size_t i = 0; i < routine.count && !error; i++) {
-        if (routine.steps[i].instruction.flow == X86_RETURN) {
-            error = add_site(go, plan, function, ending_of(&routine, i));
-            added++;
-        }
-    }
-    routine_close(&routine);
-    if (!error && !added)
-        error = error_set(ENOENT, "in %s, %s never returns", go->module->path, function->name);
-    return error ? error : added;
+    return plan_choice(go, plan, function, &(struct choice){.pick = pick_ending});
 }
 
 bool go_keeps_first_argument(const struct go_state *go, const struct symbol *function)

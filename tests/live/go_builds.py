@@ -35,6 +35,15 @@ def program(build):
     return fixture(f"go/workload-{build}")
 
 
+def altered(build, folder, old, new):
+    """A copy of the program with some of its bytes replaced."""
+    original, copy = program(build).read_bytes(), folder / "workload"
+    assert old in original and len(old) == len(new)
+    copy.write_bytes(original.replace(old, new))
+    copy.chmod(0o755)
+    return copy
+
+
 def work(target, command):
     """Returns the numbers that the workload reported under each name."""
     numbers = defaultdict(list)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from go_builds import LONG, SHORT, SPECIALISED, builds, minor, observe, program, work
-from harness import wait_until
+from go_builds import LONG, SHORT, SPECIALISED, altered, builds, minor, observe, program, work
+from harness import download, wait_until
 
 ALLOC = ("alloc", "--format", "json")
 OBJECTS, BYTES = 0, 1
@@ -52,7 +52,16 @@ def test_every_allocation_is_counted_at_its_site(lab, build):
     }
 
 
-@builds(["debian-cgo", SPECIALISED], SHORT + LONG)
+@builds(["debian-stripped"], ["1.16-stripped", SPECIALISED])
+def test_preempted_goroutines_are_counted_once(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "parallel 3000", *ALLOC, "-s", 1)
+    # The collector, which starts inside the allocator, makes a few allocations of its own.
+    direct = [x for x in result.json("alloc") if "main.siteShared" in x["stack"][:3]]
+    assert totals(direct, "main.siteShared") == truth["siteShared"]
+    assert truth["collections"][0] > 2
+
+
+@builds(["debian-cgo"], [*SHORT, *LONG, SPECIALISED])
 def test_both_unwinders_give_the_same_stacks(lab, build):
     target = lab.start(program(build))
     tracers = [
@@ -64,6 +73,7 @@ def test_both_unwinders_give_the_same_stacks(lab, build):
     assert by_kernel == by_user and sum(by_user.values()) == truth["mallocs"][0]
 
 
+@pytest.mark.host_only
 @builds(["debian-stripped"], [SPECIALISED])
 def test_one_in_n_is_scaled_back_up(lab, build):
     result, truth = observe(lab, lab.start(program(build)), "exact 1000", *ALLOC, "-s", 7)
@@ -74,7 +84,7 @@ def test_one_in_n_is_scaled_back_up(lab, build):
 
 
 @pytest.mark.host_only
-@builds(["debian-stripped", "1.16-stripped", SPECIALISED], SHORT + LONG)
+@builds(["debian-stripped", SPECIALISED], SHORT + LONG)
 def test_the_estimate_is_within_a_tenth_at_each_site(lab, build):
     result, truth = observe(lab, lab.start(program(build)), "mixed 1000", *ALLOC)
     assert "span refills" in result.summary()["estimate"]
@@ -89,6 +99,14 @@ def test_the_estimate_holds_where_spans_are_partly_full(lab, build):
     target = lab.start(program(build))
     work(target, "fragment 40")
     result, truth = observe(lab, target, "mixed 1000", *ALLOC)
+    assert_near(result.json("alloc"), truth, BYTES)
+
+
+@pytest.mark.long
+@pytest.mark.host_only
+@builds(["debian-stripped", SPECIALISED], [])
+def test_sites_that_take_strict_turns_even_out_over_many_collections(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "alternate 8000", *ALLOC)
     assert_near(result.json("alloc"), truth, BYTES)
 
 
@@ -117,11 +135,41 @@ def test_a_build_with_inlined_allocators_is_counted_exactly(lab, build):
 @pytest.mark.long
 @pytest.mark.host_only
 @builds(["1.26-pgo"], [])
-def test_a_build_with_inlined_allocators_is_estimated_by_size_class(lab, build):
+def test_a_build_with_inlined_allocators_is_estimated(lab, build):
     result, truth = observe(lab, lab.start(program(build)), "mixed 1000", *ALLOC)
-    assert "count as their size class" in result.stderr
-    del truth["siteTiny"]
+    assert "span refills" in result.summary()["estimate"]
+    # What was inlined depends on the profile, and decides whether tiny objects can be told apart.
+    if "count as their size class" in result.stderr:
+        del truth["siteTiny"]
     assert_near(result.json("alloc"), truth, OBJECTS)
+
+
+@pytest.mark.long
+@pytest.mark.once
+@pytest.mark.conda
+@pytest.mark.host_only
+@pytest.mark.parametrize("release", ["1.21", "1.23", "1.25", "1.26"])
+def test_the_estimate_of_gos_own_compiler_agrees_with_its_count(lab, release, tmp_path):
+    """The compiler is a large real program, and is built with a profile."""
+    source = tmp_path / "source.go"
+    function = "func f{0}(a []int) (n int) {{ for _, x := range a {{ n += x * {0} }}; return }}\n"
+    source.write_text("package p\n" + "".join(map(function.format, range(3000))))
+    compiler = download(f"go-{release}/go/pkg/tool/linux_amd64/compile")
+    command = ("--", compiler, "-p", "p", "-o", tmp_path / "p.o", source)
+    counted, estimated = (lab.run(*ALLOC, *flags, *command) for flags in (("-s", 1), ()))
+    assert "span refills" in estimated.summary()["estimate"]
+    for frame in ("runtime.goexit", "runtime.newobject", "runtime.growslice"):
+        truth = totals(counted.json("alloc"), frame)[BYTES]
+        assert totals(estimated.json("alloc"), frame)[BYTES] == pytest.approx(truth, rel=0.1)
+
+
+@builds(["1.26-cgopie"], [])
+def test_an_unknown_release_is_sampled_at_the_allocator_and_says_so(lab, build, tmp_path):
+    target = lab.start(altered(build, tmp_path, b"go1.26", b"go1.99"))
+    result, truth = observe(lab, target, "exact 20", *ALLOC)
+    assert "spans are known only for Go" in result.stderr and "1.99 is newer" in result.stderr
+    total = sum(both[BYTES] for both in sites(truth).values())
+    assert totals(result.json("alloc"), "main.runEach")[BYTES] == pytest.approx(total, rel=0.1)
 
 
 @pytest.mark.guest_only

@@ -1,9 +1,10 @@
 """Go's stops of the world, against the runtime's own records."""
 
 import re
+from itertools import groupby
 from statistics import median
 
-from go_builds import LONG, SHORT, builds, minor, observe, program, work
+from go_builds import LONG, SHORT, altered, builds, minor, observe, program, work
 
 SWEEP, MARK = "GC pause: sweep termination", "GC pause: mark termination"
 ALL_PAUSES = ("gc", "--all-pauses", "--format", "json")
@@ -34,6 +35,15 @@ def test_each_collection_gives_its_two_pauses(lab, build):
     durations = [1000 * row.duration for row in rows]
     cycles = [sum(durations[i : i + len(cycle)]) for i in range(0, len(rows), len(cycle))]
     assert_close(cycles, truth["pause_ns"], truth["pause_ns"])
+
+
+@builds(["debian-stripped"], [x for x in SHORT + LONG if minor(x) >= 12])
+def test_collections_that_the_heap_triggers_are_all_seen(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "parallel 20000", "gc")
+    phases = [row.description for row in result.gc_rows()]
+    assert phases.count(SWEEP) == truth["collections"][0] > 2
+    # A mark termination that finds more work starts the world again, and is repeated later.
+    assert [phase for phase, _ in groupby(phases)] == [SWEEP, MARK] * phases.count(SWEEP)
 
 
 @builds(["1.26-cgopie"], [x for x in LONG if minor(x) >= 22])
@@ -91,3 +101,11 @@ def test_other_stops_are_counted_but_listed_only_on_request(lab, build):
 def test_a_collector_that_is_off_explains_the_silence(lab, build):
     target = lab.start(program(build), env={"GOGC": "off"})
     assert "GOGC=off" in lab.run("gc", "-d", "0.1", target.pid).stderr
+
+
+@builds(["debian-stripped"], [])
+def test_a_runtime_with_other_names_is_refused(lab, build, tmp_path):
+    target = lab.start(altered(build, tmp_path, b"stopTheWorldWithSema", b"x" * 20))
+    result = lab.run("gc", target.pid, status=1)
+    assert "has no function runtime.stopTheWorldWithSema" in result.stderr
+    assert "not obfuscated" in result.stderr
