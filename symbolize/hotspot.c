@@ -5,11 +5,7 @@
 #include "compat/error.h"
 #include "symbolize/hotspot_vm.h"
 
-/* VMStructs describes fields, but not frames or encodings: those are known from here to
- * NEWEST_UNSPLIT_VERSION, and for HOTSPOT_SPLIT_VERSION. */
-#define OLDEST_VERSION 11
-#define NEWEST_UNSPLIT_VERSION 21
-
+#define JAVA_7_HOTSPOT 24
 #define MAX_CACHE_ENTRIES 131072
 
 int hotspot_open(struct process *process, const struct module *libjvm, struct hotspot **jvm)
@@ -73,13 +69,37 @@ void *hotspot_cache_put(struct table *cache, uint64_t address, size_t size)
     return table_put(cache, &address, sizeof(address), size);
 }
 
+static void read_code_bounds(struct hotspot *jvm)
+{
+    const struct hotspot_layout *layout = &jvm->layout;
+    uint64_t heap = hotspot_read_static(jvm, layout->only_heap, 8);
+
+    if (layout->only_heap == HOTSPOT_MISSING) {
+        jvm->code_low = hotspot_read_static(jvm, layout->code_low, 8);
+        jvm->code_high = hotspot_read_static(jvm, layout->code_high, 8);
+    } else if (heap) {
+        jvm->code_low = hotspot_read(jvm, heap + layout->heap_memory, layout->space_bottom, 8);
+        jvm->code_high = hotspot_read(jvm, heap + layout->heap_memory, layout->space_top, 8);
+    }
+}
+
 bool hotspot_started(struct hotspot *jvm)
 {
     if (!jvm->code_high && hotspot_load_layout(jvm)) {
         jvm->version = hotspot_read_static(jvm, jvm->layout.major_version, 4);
-        jvm->code_high = hotspot_read_static(jvm, jvm->layout.code_high, 8);
+        /* Up to Java 8, HotSpot had numbers of its own. */
+        if (jvm->layout.only_heap != HOTSPOT_MISSING && jvm->version >= JAVA_7_HOTSPOT)
+            jvm->version -= JAVA_7_HOTSPOT - 7;
+        read_code_bounds(jvm);
     }
     return jvm->code_high;
+}
+
+/* VMStructs describes fields, but not frames or encodings. */
+static bool is_known_release(uint32_t version)
+{
+    return version == HOTSPOT_OLDEST_VERSION || (version >= 11 && version <= 21) ||
+           version == HOTSPOT_SPLIT_VERSION;
 }
 
 static void warn_of_unknown_layout(struct hotspot *jvm)
@@ -87,11 +107,23 @@ static void warn_of_unknown_layout(struct hotspot *jvm)
     if (jvm->warned)
         return;
     jvm->warned = true;
-    log_warning("the frames of this JVM (Java %u%s%s) are not known, only those of OpenJDK %d to "
-                "%d and %d; falling back on frame pointers and the perf map: start it with "
-                "-XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap`",
-                jvm->version, jvm->missing ? ", with no " : "", jvm->missing ? jvm->missing : "",
-                OLDEST_VERSION, NEWEST_UNSPLIT_VERSION, HOTSPOT_SPLIT_VERSION);
+    log_warning(
+        "the frames of this JVM (Java %u%s%s) are not known, only those of OpenJDK 8, 11 to "
+        "21 and 25; falling back on frame pointers and the perf map, without interpreted or "
+        "inlined methods: start it with -XX:+PreserveFramePointer, and run "
+        "`jcmd PID Compiler.perfmap`",
+        jvm->version, jvm->missing ? ", with no " : "", jvm->missing ? jvm->missing : "");
+}
+
+bool hotspot_frames_readable(struct hotspot *jvm)
+{
+    bool started = hotspot_started(jvm);
+
+    if (jvm->missing || (started && !is_known_release(jvm->version))) {
+        warn_of_unknown_layout(jvm);
+        return false;
+    }
+    return started;
 }
 
 /* The interpreter is generated after the code cache is made, and before any Java code runs. */
@@ -101,40 +133,23 @@ static bool find_interpreter(struct hotspot *jvm)
     uint64_t queue = hotspot_read_static(jvm, layout->interpreter, 8);
     uint64_t low = hotspot_read(jvm, queue, layout->queue_buffer, 8);
 
-    jvm->code_low = hotspot_read_static(jvm, layout->code_low, 8);
-    jvm->code_high = hotspot_read_static(jvm, layout->code_high, 8);
     jvm->call_stub_return = hotspot_read_static(jvm, layout->call_stub_return, 8);
     if (!low || !jvm->call_stub_return)
         return false;
+    /* They may have been read before, while the code heaps were still being added. */
+    read_code_bounds(jvm);
     jvm->interpreter_low = low;
     jvm->interpreter_high = low + hotspot_read(jvm, queue, layout->queue_limit, 4);
     return true;
 }
 
-bool hotspot_frames_readable(struct hotspot *jvm)
-{
-    bool started = hotspot_started(jvm);
-    bool known = jvm->version == HOTSPOT_SPLIT_VERSION ||
-                 (jvm->version >= OLDEST_VERSION && jvm->version <= NEWEST_UNSPLIT_VERSION);
-
-    if (jvm->missing || (started && !known)) {
-        warn_of_unknown_layout(jvm);
-        return false;
-    }
-    return started;
-}
-
+/*
+ * The interpreter's room shrinks once it is whole, and the rest is given to other code. So it is
+ * only looked for when an address from a stack shows that Java code has run.
+ */
 bool hotspot_contains(struct hotspot *jvm, uint64_t address)
 {
-    if (!jvm->interpreter_low) {
-        if (!hotspot_frames_readable(jvm))
-            return false;
-        /* The queue's limit shrinks once the interpreter is whole, and the rest of its room is
-         * given to other code. So wait for the first sign that Java code has run. */
-        uint64_t low = hotspot_read_static(jvm, jvm->layout.code_low, 8);
-        if (address < low || address >= hotspot_read_static(jvm, jvm->layout.code_high, 8) ||
-            !find_interpreter(jvm))
-            return false;
-    }
+    if (!jvm->interpreter_low && !(hotspot_frames_readable(jvm) && find_interpreter(jvm)))
+        return false;
     return address >= jvm->code_low && address < jvm->code_high;
 }

@@ -42,6 +42,8 @@ bool hotspot_is_java_frame(const struct hotspot *jvm, const char *frame);
 
 /* Interned, as the JVM spells it: "java/lang/String", "[B". NULL if it cannot be read. */
 const char *hotspot_class_name(struct hotspot *jvm, uint64_t klass);
+/* The same for an interned name that a probe has read: a hidden class loses its address. */
+const char *hotspot_plain_name(const char *class_name);
 
 struct hotspot_object {
     const char *class_name;

@@ -33,10 +33,14 @@ static uint64_t find_block(struct hotspot *jvm, uint64_t heap, uint64_t low, uin
 static uint64_t find_blob(struct hotspot *jvm, uint64_t pc)
 {
     const struct hotspot_layout *layout = &jvm->layout;
-    uint64_t array = hotspot_read_static(jvm, layout->code_heaps, 8);
-    uint64_t count = hotspot_read(jvm, array, layout->array_length, 4);
-    uint64_t heaps = hotspot_read(jvm, array, layout->array_data, 8);
+    uint64_t count = 1, heaps = layout->only_heap;
 
+    if (heaps == HOTSPOT_MISSING) {
+        uint64_t array = hotspot_read_static(jvm, layout->code_heaps, 8);
+
+        count = hotspot_read(jvm, array, layout->array_length, 4);
+        heaps = hotspot_read(jvm, array, layout->array_data, 8);
+    }
     for (uint64_t i = 0; i < count && i < MAX_HEAPS; i++) {
         uint64_t heap = hotspot_read(jvm, heaps, i * 8, 8);
         uint64_t low = hotspot_read(jvm, heap + layout->heap_memory, layout->space_low, 8);
@@ -51,7 +55,7 @@ static uint64_t find_blob(struct hotspot *jvm, uint64_t pc)
 
 uint64_t hotspot_blob_address(struct hotspot *jvm, uint64_t blob, uint64_t field)
 {
-    if (jvm->version < HOTSPOT_SPLIT_VERSION)
+    if (jvm->version > HOTSPOT_OLDEST_VERSION && jvm->version < HOTSPOT_SPLIT_VERSION)
         return hotspot_read(jvm, blob, field, 8);
     return blob + (int32_t)hotspot_read(jvm, blob, field, 4);
 }

@@ -30,9 +30,32 @@ static size_t read_symbol(struct hotspot *jvm, uint64_t symbol, char text[MAX_NA
     return memchr(text, 0, length) ? 0 : length;
 }
 
+/* A hidden class, such as a lambda's, has its address in its name, which differs in every run. */
+static size_t drop_address(char *text, size_t length)
+{
+    char *mark = length ? memmem(text + 1, length - 1, "+0x", 3) : NULL;
+
+    if (!mark)
+        return length;
+    if (text[length - 1] == ';')
+        *mark++ = ';';
+    return mark - text;
+}
+
 static size_t read_class_name(struct hotspot *jvm, uint64_t klass, char text[MAX_NAME])
 {
-    return read_symbol(jvm, hotspot_read(jvm, klass, jvm->layout.klass_name, 8), text);
+    uint64_t symbol = hotspot_read(jvm, klass, jvm->layout.klass_name, 8);
+
+    return drop_address(text, read_symbol(jvm, symbol, text));
+}
+
+const char *hotspot_plain_name(const char *class_name)
+{
+    char text[MAX_NAME];
+    size_t length = strnlen(class_name, sizeof(text));
+    size_t plain = drop_address(memcpy(text, class_name, length), length);
+
+    return plain < length ? text_intern(text, plain) : class_name;
 }
 
 static void read_class(struct hotspot *jvm, uint64_t klass, struct cached_name *entry)
@@ -147,7 +170,7 @@ void hotspot_preload_names(struct hotspot *jvm)
     uint64_t loader = hotspot_read_static(jvm, layout->loaders, 8);
     /* With a second loader, Java code has run. */
     if (hotspot_read(jvm, loader, layout->loader_next, 8) && hotspot_load_heap_format(jvm))
-        hotspot_contains(jvm, hotspot_read_static(jvm, layout->code_low, 8));
+        hotspot_contains(jvm, jvm->code_low);
     while (loader && clock_now_ns() < deadline_ns) {
         uint64_t klass = hotspot_read(jvm, loader, layout->loader_classes, 8);
 

@@ -44,7 +44,7 @@ static struct records records_of(struct hotspot *jvm, uint64_t nmethod)
     if (jvm->version < HOTSPOT_SPLIT_VERSION)
         return (struct records){
             .pc_base = nmethod,
-            .stream = hotspot_read(jvm, nmethod, layout->nmethod_scopes, 8),
+            .stream = hotspot_blob_address(jvm, nmethod, layout->nmethod_scopes),
             .methods = nmethod + hotspot_read(jvm, nmethod, layout->nmethod_metadata, 4),
         };
 

@@ -9,6 +9,7 @@
 
 #define HOTSPOT_MISSING UINT64_MAX
 #define HOTSPOT_MAX_INLINED 64
+#define HOTSPOT_OLDEST_VERSION 8
 #define HOTSPOT_SPLIT_VERSION 25
 
 /* Offsets of fields, addresses of static ones and sizes of types; each may be HOTSPOT_MISSING. */
@@ -18,6 +19,7 @@ struct hotspot_layout {
     uint64_t narrow_klass_base, narrow_klass_shift;
     uint64_t method_const, const_pool, const_name_index, pool_holder, pool_size;
     uint64_t code_low, code_high, code_heaps, array_length, array_data;
+    uint64_t only_heap, space_bottom, space_top; /* Java 8 has one code heap, and no bounds */
     uint64_t heap_memory, heap_segments, heap_segment_shift, space_low, space_high;
     uint64_t block_used, block_size;
     uint64_t interpreter, queue_buffer, queue_limit, call_stub_return;

@@ -115,26 +115,46 @@ static int plan_hook(const struct module *libjvm, const struct hook *hook,
     memset(site->args, 0, sizeof(site->args));
     site->action = SITE_ALLOC;
     site->args[ALLOC_SIZE] = entry.args[hook->size_argument];
-    if (hook->tag == JAVA_NEW_TLAB)
-        site->args[ALLOC_EXTRA] = entry.args[2];
     site->args[ALLOC_KIND] = entry.args[0];
     plan_class_name(site, entry.args[0], offsets);
     plan_thread_counts(site, entry.args[hook->thread_argument], offsets);
+    /* Java 8 calls the hook before it has given the new buffer to the thread. */
+    if (hook->tag == JAVA_NEW_TLAB) {
+        site->args[ALLOC_EXTRA] = entry.args[2];
+        site->args[ARG_TLAB_START] = entry.args[1];
+        site->args[ARG_TLAB_TOP] = site->args[ARG_TLAB_END] = (struct operand){0};
+    }
     return 0;
+}
+
+/* With a contiguous eden, generated code can allocate there by itself, past the hooks. */
+static void warn_of_bypasses(struct tracee *tracee)
+{
+    struct hotspot *jvm = java_hotspot(tracee);
+    uint64_t uses_tlabs = true, uses_g1 = false;
+
+    if (jvm) {
+        hotspot_flag(jvm, "UseTLAB", 1, &uses_tlabs);
+        hotspot_flag(jvm, "UseG1GC", 1, &uses_g1);
+    }
+    if (!uses_tlabs)
+        script_warn_once("this JVM runs with -XX:-UseTLAB, so the probe is hit for every "
+                         "allocation, or, with the serial and parallel collectors, may miss most");
+    if (!uses_g1 && java_find_function(&tracee->module, HOOKS[0].java8_function))
+        script_warn_once(
+            "unless it runs with -XX:+UseG1GC, Java 8 does not report what methods "
+            "allocate before C2 has compiled them, so such sites are missing or short");
 }
 
 static int plan_estimate(struct tracee *tracee, struct alloc_method *method, struct plan *plan)
 {
-    struct hotspot *jvm = java_hotspot(tracee);
     struct offsets offsets;
-    uint64_t uses_tlabs;
     int err = find_offsets(tracee, &offsets);
 
     for (size_t i = 0; !err && i < ARRAY_SIZE(HOOKS); i++)
         err = plan_hook(&tracee->module, &HOOKS[i], &offsets, plan);
-    if (!err && jvm && hotspot_flag(jvm, "UseTLAB", 1, &uses_tlabs) && !uses_tlabs)
-        script_warn_once("this JVM runs with -XX:-UseTLAB, so the probe is hit for every "
-                         "allocation, or, with the serial and parallel collectors, may miss most");
+    if (!err)
+        warn_of_bypasses(tracee);
     *method = (struct alloc_method){.estimated = true,
                                     .needs_hits = true,
                                     .stack_bytes = TLAB_STACK_BYTES,
@@ -238,13 +258,13 @@ static void weigh_sample(struct tracee *tracee, struct allocation *allocation)
         .size = args[ALLOC_SIZE],
         .new_tlab = args[ALLOC_EXTRA],
         .retired = args[ARG_RETIRED],
-        .used = args[ARG_TLAB_TOP] - args[ARG_TLAB_START],
+        .used = args[ALLOC_EXTRA] ? args[ALLOC_SIZE] : args[ARG_TLAB_TOP] - args[ARG_TLAB_START],
         .free = args[ARG_TLAB_END] - args[ARG_TLAB_TOP],
     };
     struct hotspot_object object = {allocation->class_name, sample.size};
     struct hotspot *jvm = java_hotspot(tracee);
     struct java_state *state = java_state_of(tracee);
-    bool counted = state && sample.retired + sample.used;
+    bool counted = state && allocation->site->args[ARG_RETIRED].present;
     struct thread *thread = counted ? thread_of(state, allocation->hit->tid) : NULL;
 
     if (thread)
@@ -307,8 +327,8 @@ void java_decode_alloc(struct tracee *tracee, struct allocation *allocation)
         read_header(jvm, allocation);
     else if (sampled)
         complete_class_name(jvm, allocation);
-    if (!allocation->class_name)
-        allocation->class_name = text_format("[unknown class]");
+    allocation->class_name = allocation->class_name ? hotspot_plain_name(allocation->class_name)
+                                                    : text_format("[unknown class]");
     if (jvm)
         keep_java_frames(jvm, allocation->stack);
     if (sampled)

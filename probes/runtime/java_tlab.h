@@ -15,7 +15,7 @@ struct tlab_sample {
     uint64_t size;
     uint64_t new_tlab;   /* the size of the buffer that was taken for it; 0 if it went outside */
     uint64_t retired;    /* the thread's bytes in earlier buffers and outside them */
-    uint64_t used, free; /* of its present buffer. These three include the object itself */
+    uint64_t used, free; /* of its present buffer. They count the object too; free is for outside */
 };
 
 /* Zeroed for a thread that has not been seen. */

@@ -12,6 +12,9 @@ JDKS = [
     pytest.param("11", marks=CONDA),
     pytest.param("25", marks=[*CONDA, pytest.mark.long]),
 ]
+# Java 8 has no -Xlog, which most tests of gc compare with.
+JAVA_8 = pytest.param("8", marks=[*CONDA, pytest.mark.long])
+each_jdk_from_8 = pytest.mark.parametrize("jdk", [*JDKS, JAVA_8])
 each_jdk = pytest.mark.parametrize("jdk", JDKS)
 
 

@@ -5,7 +5,7 @@ import statistics
 
 import pytest
 from harness import scaled
-from java import JDKS, command, each_jdk, start
+from java import JDKS, command, each_jdk, each_jdk_from_8, start
 
 COLLECTORS = {
     "Serial": "MarkSweepCompact Tenured Gen",
@@ -81,7 +81,8 @@ def test_each_collector_without_usdt(lab, tmp_path, collector):
     check_collections(lab, tmp_path, "21", collector)
 
 
-@each_jdk
+@pytest.mark.host_only
+@each_jdk_from_8
 def test_pool_usage_is_what_the_jvm_reports(lab, jdk):
     target = start(lab, "-XX:+UseSerialGC", jdk=jdk)
     tracer = lab.trace("gc", target.pid)
@@ -119,6 +120,7 @@ def test_every_safepoint_is_listed_with_its_time_to_stop(lab, tmp_path, jdk):
 
 
 @pytest.mark.once
+@pytest.mark.host_only
 def test_summary_has_the_stalls_without_the_flag(lab):
     target = start(lab, "-XX:+UseSerialGC", "-Xbatch")
     result = observe_until_exit(lab, target, "stall 300", "--format", "json")
@@ -161,6 +163,7 @@ def test_compiled_methods_are_counted(lab, compiler):
 
 
 @pytest.mark.once
+@pytest.mark.host_only
 def test_missing_flags_are_named_at_once(lab):
     target = start(lab)
     for arguments, flag in (

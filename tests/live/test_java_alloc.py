@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import download, tool
-from java import command, each_jdk, start
+from java import command, each_jdk, each_jdk_from_8, start
 
 POINT = "fixture/Allocations$Point"
 # Each site's class, its size, and the methods below the one that calls it.
@@ -42,7 +42,7 @@ def check_estimate(lab, target, megabytes):
     assert "TLAB" in result.stderr
 
 
-@each_jdk
+@each_jdk_from_8
 def test_bytes_are_estimated_for_each_site(lab, jdk):
     check_estimate(lab, start(lab, *SMALL_TLABS, jdk=jdk), 1000)
 
@@ -58,7 +58,7 @@ def test_jvm_with_no_flags(lab, jdk):
 @pytest.mark.long
 @pytest.mark.once
 @pytest.mark.host_only
-@each_jdk
+@each_jdk_from_8
 @pytest.mark.parametrize("mode", MODES)
 def test_frames_of_each_compiler(lab, jdk, mode):
     check_estimate(lab, start(lab, *SMALL_TLABS, MODES[mode], jdk=jdk), 1000)
@@ -73,7 +73,7 @@ def test_estimate_with_each_collector(lab, collector):
 
 
 @pytest.mark.once
-@each_jdk
+@each_jdk_from_8
 def test_regular_cycle_is_shared_out(lab, jdk):
     """One object crosses the end of every TLAB, so the samples alone would give it everything."""
     target = start(lab, *SMALL_TLABS, jdk=jdk)
@@ -87,6 +87,7 @@ def test_regular_cycle_is_shared_out(lab, jdk):
 
 
 @pytest.mark.once
+@pytest.mark.host_only
 def test_each_thread_is_weighed_apart(lab):
     target = start(lab, *SMALL_TLABS)
     tracer = lab.trace("alloc", "-p", target.pid, "-f", "--stack-size", 6144)
@@ -137,6 +138,7 @@ def test_every_allocation_is_counted(lab, mode):
 
 
 @pytest.mark.once
+@pytest.mark.host_only
 def test_one_in_n_is_scaled_up_and_libjvm_can_be_named(lab):
     target = start(lab, "-XX:+DTraceAllocProbes", "-XX:-UseCompressedClassPointers", "-Xint")
     libjvm = Path(tool("java")).resolve().parents[1] / "lib/server/libjvm.so"
@@ -147,6 +149,7 @@ def test_one_in_n_is_scaled_up_and_libjvm_can_be_named(lab):
 
 
 @pytest.mark.once
+@pytest.mark.host_only
 def test_names_survive_an_exit_before_the_first_sample_is_read(lab):
     target = start(lab, "-XX:+DTraceAllocProbes", "-Xint")
     target.go("exact 1")
@@ -159,6 +162,7 @@ def test_names_survive_an_exit_before_the_first_sample_is_read(lab):
 
 
 @pytest.mark.once
+@pytest.mark.host_only
 def test_deep_stack_is_whole(lab):
     target = start(lab)
     tracer = lab.trace("alloc", "-p", target.pid, "-f")
@@ -173,7 +177,7 @@ def test_launched_jvm_has_named_stacks(lab):
 
 
 @pytest.mark.once
-@each_jdk
+@each_jdk_from_8
 @pytest.mark.parametrize("warm", [0, pytest.param(30_000, marks=pytest.mark.host_only)])
 def test_slow_calls_have_java_frames(lab, jdk, warm):
     target = start(lab, "-Xbatch", jdk=jdk)

@@ -103,7 +103,7 @@ END_TEST
 
 START_TEST(unknown_release_or_layout_is_refused)
 {
-    static const int32_t versions[] = {8, 23, 26, 17};
+    static const int32_t versions[] = {10, 23, 26, 17};
 
     for (size_t i = 0; i < ARRAY_SIZE(versions); i++) {
         struct hotspot *jvm = model_open();
@@ -130,6 +130,18 @@ START_TEST(headers_give_classes_and_sizes)
     ck_assert_str_eq(runs[1].object.class_name, "[J");
     ck_assert(runs[1].object.size == 56 && runs[1].count == 1);
     ck_assert_uint_eq(hotspot_read_objects(jvm, (uint64_t)model.objects, 17 * 8, runs, 1), 1);
+    hotspot_close(jvm);
+}
+END_TEST
+
+START_TEST(hidden_classes_lose_their_addresses)
+{
+    struct hotspot *jvm = model_open();
+
+    model.shop_name = (struct model_symbol){10, "Shop+0x7f0"};
+    ck_assert_str_eq(unwound(jvm, CALL_OFFSET, WHOLE, 1), " Shop.wrap Shop.pack Shop.main");
+    ck_assert_str_eq(hotspot_plain_name("[LShop$$Lambda+0x7f0;"), "[LShop$$Lambda;");
+    ck_assert_str_eq(hotspot_plain_name("[B"), "[B");
     hotspot_close(jvm);
 }
 END_TEST
@@ -190,5 +202,6 @@ SUITE_MAIN("hotspot", frames_lead_to_the_native_caller, every_short_copy_is_cut_
            frame_awaiting_deoptimization_has_its_true_place,
            scopes_in_a_cycle_leave_the_compiled_method, code_that_was_replaced_is_read_again,
            names_outlive_the_memory, unknown_release_or_layout_is_refused,
-           headers_give_classes_and_sizes, flags_are_found_by_name,
-           every_number_decodes_and_none_from_fewer_bytes, offsets_are_read_from_the_file_alone)
+           headers_give_classes_and_sizes, hidden_classes_lose_their_addresses,
+           flags_are_found_by_name, every_number_decodes_and_none_from_fewer_bytes,
+           offsets_are_read_from_the_file_alone)
