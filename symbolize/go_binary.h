@@ -10,7 +10,7 @@
 struct go_binary;
 
 /* -ENOENT, with no error text, for a file that holds no Go code. Use elf_file_go() instead. */
-int go_binary_open(struct elf_file *file, struct go_binary **go);
+int go_binary_open(struct elf_file *file, struct go_binary **result);
 void go_binary_close(struct go_binary *go);
 /* True if the file has Go's sections, even if its pclntab is too damaged to open. */
 bool go_binary_suspected(struct elf_file *file);

@@ -124,7 +124,8 @@ int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
     method->frame_pointers = go_binary_version(go->binary) >= 7;
     if (!request->exact && go_plan_refills(go, plan) == 0) {
         method->estimated = true;
-        method->how = "at span refills and large allocations";
+        method->how = "at span refills and large allocations. Sites that take turns at one size "
+                      "can be credited unevenly; -s N avoids that";
         return 0;
     }
     if (!request->exact)

@@ -1,10 +1,14 @@
 """The builds of the Go workload that tests/fixtures/go/fixtures.mk makes, and how to drive it."""
 
 from collections import defaultdict
+from pathlib import Path
+from typing import Any, Sequence
 
 import pytest
 
-from harness import fixture
+from harness import Lab, Result, Target, fixture
+
+Numbers = dict[str, list[int]]
 
 SHORT = ["debian-stripped", "debian-pie", "debian-cgo", "1.16-stripped", "1.26-cgopie"]
 LONG = [
@@ -15,14 +19,14 @@ LONG = [
 SPECIALISED = "1.26-sized"
 
 
-def minor(build):
+def minor(build: str) -> int:
     return 19 if build.startswith("debian") else int(build[2:].split("-")[0])
 
 
-def builds(short=SHORT, long=LONG):
+def builds(short: Sequence[str] = SHORT, long: Sequence[str] = LONG) -> pytest.MarkDecorator:
     """Runs a test on each build. Only the first takes both the native and the old paths."""
 
-    def case(build):
+    def case(build: str) -> Any:
         marks = [] if build.startswith("debian") else [pytest.mark.conda]
         marks += [] if build in short else [pytest.mark.long]
         marks += [] if build == short[0] else [pytest.mark.once]
@@ -31,11 +35,11 @@ def builds(short=SHORT, long=LONG):
     return pytest.mark.parametrize("build", [case(x) for x in dict.fromkeys([*short, *long])])
 
 
-def program(build):
+def program(build: str) -> Path:
     return fixture(f"go/workload-{build}")
 
 
-def altered(build, folder, old, new):
+def altered(build: str, folder: Path, old: bytes, new: bytes) -> Path:
     """A copy of the program with some of its bytes replaced."""
     original, copy = program(build).read_bytes(), folder / "workload"
     assert old in original and len(old) == len(new)
@@ -44,7 +48,7 @@ def altered(build, folder, old, new):
     return copy
 
 
-def work(target, command):
+def work(target: Target, command: str) -> Numbers:
     """Returns the numbers that the workload reported under each name."""
     numbers = defaultdict(list)
     for word in target.go(command).split():
@@ -53,7 +57,7 @@ def work(target, command):
     return dict(numbers)
 
 
-def observe(lab, target, command, *arguments):
+def observe(lab: Lab, target: Target, command: str, *arguments: object) -> tuple[Result, Numbers]:
     """Traces one piece of work, and checks that the target came to no harm."""
     tracer = lab.trace(*arguments, "-p", target.pid)
     truth = work(target, command)
