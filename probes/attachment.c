@@ -148,6 +148,7 @@ static int open_events(struct attachment *attachment, struct perf_event_attr *at
                        const struct placement *placement, size_t most)
 {
     const struct anchors *anchors = placement->anchors;
+    size_t before = attachment->event_count;
     int cpu = 0;
 
     if (!anchors) {
@@ -157,21 +158,12 @@ static int open_events(struct attachment *attachment, struct perf_event_attr *at
         return add_event(attachment, perf_open(attr, -1, cpu));
     }
     for (size_t i = 0; i < anchors->count && attachment->event_count < most; i++) {
-        int err = 0;
+        int err = add_event(attachment, perf_open(attr, anchors->items[i].tid, -1));
 
-        /*
-         * The first event gets the program, and must have no heirs: since Linux 6.10 they inherit
-         * the program too, and the first of them to exit takes it off the probe.
-         */
-        attr->inherit = false;
-        if (placement->inherit && !attachment->event_count)
-            err = add_event(attachment, perf_open(attr, anchors->items[i].tid, -1));
-        attr->inherit = placement->inherit;
-        err = err ?: add_event(attachment, perf_open(attr, anchors->items[i].tid, -1));
         if (err && err != -ESRCH)
             return err;
     }
-    return attachment->event_count > placement->inherit ? 0 : -ESRCH;
+    return attachment->event_count > before ? 0 : -ESRCH;
 }
 
 static int set_program(const struct attachment *attachment, const struct probe *probe)
@@ -238,8 +230,8 @@ static int open_perf(struct attachment *attachment, const struct probe *probe,
     bool single = placement->route == ROUTE_PMU || placement->inherit;
     int err = open_events(attachment, &attr, placement, single ? 1 : SIZE_MAX);
     /*
-     * The event that holds the program is never inherited: recent kernels copy the program to the
-     * heir, and take it off the probe when the first heir exits.
+     * The event that holds the program is never inherited: Linux 6.10 and later copy the program to
+     * the heir, and take it off the probe when the first heir exits.
      */
     attr.inherit = placement->inherit;
     if (!err && placement->inherit)

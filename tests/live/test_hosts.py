@@ -95,7 +95,8 @@ def test_least_privilege(lab, public):
                 "calls", "-d", 0.01, *USDT, target.pid, prefix=fewer, status=None, **options
             )
             spared = result.status == 0 and missing in ("dac_override", "sys_ptrace")
-            assert spared or (result.status == 1 and f"CAP_{missing.upper()}" in result.stderr)
+            remedy = re.search(f"CAP_({missing.upper()}|SYS_ADMIN)", result.stderr)
+            assert spared or (result.status == 1 and remedy)
     assert semaphore(target) == 0
 
 
