@@ -15,6 +15,7 @@ enum {
     FILE_LOCATION = 4,
     FILE_FUNCTION = 5,
     FILE_STRING = 6,
+    FILE_DROP_FRAMES = 7,
     FILE_TIME = 9,
     FILE_DURATION = 10,
     FILE_PERIOD_TYPE = 11,
@@ -168,6 +169,8 @@ static void add_legend(struct encoder *encoder, const struct profile_legend *leg
     add_type(encoder, FILE_PERIOD_TYPE, legend->types[PROFILE_WEIGHT],
              legend->units[PROFILE_WEIGHT]);
     add_number(file, FILE_DEFAULT_TYPE, string_index(encoder, legend->types[legend->shown]));
+    if (legend->plumbing)
+        add_number(file, FILE_DROP_FRAMES, string_index(encoder, legend->plumbing));
     add_number(file, FILE_TIME, legend->start_wall_ns);
     add_number(file, FILE_DURATION, legend->elapsed_ns);
     for (const char *line = legend->notes; *line;) {

@@ -81,5 +81,6 @@ struct profile_legend {
     const char *units[PROFILE_VALUES]; /* "count", "bytes" or "nanoseconds" */
     enum profile_value shown;
     uint64_t start_wall_ns, elapsed_ns;
-    const char *notes; /* lines about losses and estimates */
+    const char *plumbing; /* a pattern for the frames that pprof is to fold into their callers */
+    const char *notes;    /* lines about losses and estimates */
 };

@@ -8,6 +8,12 @@
 #include "core/trace.h"
 #include "tools/tracing.h"
 
+/* Every stack ends in one of these. Left in, they would be all that pprof's -top shows. */
+static const char ALLOCATORS[] =
+    "(__libc_|je_|tc_)?(malloc|calloc|realloc(array)?|(posix_)?memalign|aligned_alloc|p?valloc)|"
+    "operator new.*|"
+    "runtime\\.(mallocgc.*|newobject|newarray|makeslice(copy)?|growslice|\\(\\*mcache\\)\\..*)";
+
 struct alloc_options {
     const char *exe, *language, *libjvm, *unwind;
     struct number sample, min_share, interval, stack_size;
@@ -124,6 +130,7 @@ static int report(void *state, const struct run_status *status, enum report_kind
             .types = {"alloc_objects", "alloc_space"},
             .units = {"count", "bytes"},
             .shown = alloc->value,
+            .plumbing = ALLOCATORS,
         };
 
         /* The document takes the place of the last one, so it goes on from that one's totals. */

@@ -37,7 +37,8 @@ def test_profiles_hold_both_values_and_merge(lab, tmp_path):
     assert objects["main"] == 40
     # Two processes had their code at different addresses, and still each stack is there once.
     traces = pprof(lab, "-traces", merged)
-    assert len(re.findall(r"comm: +work\n.*malloc\n.*\n +allocate\n +main\n", traces)) == 3
+    assert len(re.findall(r"comm: +work\n.*\n +allocate\n +main\n", traces)) == 3
+    assert "malloc" not in objects, "-top is to blame the allocator's callers"
 
 
 def test_a_profile_of_slow_calls_holds_their_time(lab, tmp_path):
