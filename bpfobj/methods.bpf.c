@@ -32,8 +32,11 @@ PROGRAM("kprobe", method_enter)
     return 0;
 }
 
-/* How many methods on top of the one that returns may have ended without their probe. */
-#define MISSED_LEAVES 2
+/*
+ * How many methods on top of the one that returns may have ended without their probe. An exception
+ * ends those that HotSpot's C1 has inlined in that way, and it inlines nine deep.
+ */
+#define MISSED_LEAVES 12
 
 PROGRAM("kprobe", method_leave)
 {

@@ -12,6 +12,8 @@
 #define TLAB_STACK_BYTES 32768
 #define MAX_THREADS 16384
 #define HEAP_WORD 8
+/* Most programs pass through some short cycle, which is not worth a warning. */
+#define MANY_MISSES 64
 
 /* What decoding needs from a hit, after enum alloc_arg. */
 enum {
@@ -338,10 +340,10 @@ void java_decode_alloc(struct tracee *tracee, struct allocation *allocation)
 bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation)
 {
     struct java_state *state = tracee->state;
-    bool unsampled = false;
-    bool given = state && cycle_settle(&state->cycle_sites, allocation, &unsampled);
+    uint64_t misses = 0;
+    bool given = state && cycle_settle(&state->cycle_sites, allocation, &misses);
 
-    if (unsampled)
+    if (misses >= MANY_MISSES)
         script_warn_once(UNSAMPLED_SITES);
     return given;
 }

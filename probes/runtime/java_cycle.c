@@ -15,6 +15,7 @@ struct site_key {
 
 struct cycle_site {
     bool sampled;
+    uint64_t misses;
     double owed;
     struct stack stack;
 };
@@ -153,13 +154,14 @@ void cycle_share(struct table *sites, const struct cycle *cycle,
             site->owed = 0;
         } else if (site) {
             site->owed += share;
+            site->misses++;
             allocation->bytes -= share;
         }
         allocation->objects = allocation->bytes / object->size;
     }
 }
 
-bool cycle_settle(struct table *sites, struct allocation *allocation, bool *unsampled)
+bool cycle_settle(struct table *sites, struct allocation *allocation, uint64_t *misses)
 {
     struct cycle_site *site = table_first(sites);
 
@@ -172,7 +174,7 @@ bool cycle_settle(struct table *sites, struct allocation *allocation, bool *unsa
     }
 
     const struct site_key *key = table_key(site, NULL);
-    *unsampled = !site->sampled;
+    *misses = site->sampled ? 0 : site->misses;
     if (!site->stack.depth)
         stack_push(&site->stack, text_format(CYCLE_UNSAMPLED));
     *allocation = (struct allocation){.class_name = key->object.class_name,

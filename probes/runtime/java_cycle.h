@@ -44,6 +44,6 @@ void cycle_share(struct table *sites, const struct cycle *cycle,
                  const struct hotspot_object *object, struct allocation *allocation);
 /*
  * Gives out what is kept for one kind, with the stack at which it was last sampled, or else with
- * CYCLE_UNSAMPLED. False once nothing is left.
+ * CYCLE_UNSAMPLED and the number of samples that have missed it. False once nothing is left.
  */
-bool cycle_settle(struct table *sites, struct allocation *allocation, bool *unsampled);
+bool cycle_settle(struct table *sites, struct allocation *allocation, uint64_t *misses);

@@ -162,6 +162,16 @@ def test_compiled_methods_are_counted(lab, compiler):
     assert tracer.stop().calls()["fixture/Workload.fib"] == 465
 
 
+def test_exceptions_through_inlined_methods_leave_the_callers_timed(lab):
+    target = start(lab, "-XX:+DTraceMethodProbes", "-Xbatch", "-XX:TieredStopAtLevel=1")
+    target.go("throw 3000")
+    tracer = lab.trace("calls", "-L", "-m", target.pid)
+    target.go("throw 100")
+    (table,) = tracer.stop().call_tables()
+    assert table["fixture/Workload.fail"].calls == 600
+    assert table["fixture/Workload.recover"].time >= 20
+
+
 @pytest.mark.once
 @pytest.mark.host_only
 def test_missing_flags_are_named_at_once(lab):
