@@ -1,14 +1,13 @@
 #include "probes/attachment.h"
 
 #include <inttypes.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "compat/array.h"
 #include "compat/child.h"
+#include "compat/closing.h"
 #include "compat/error.h"
 #include "compat/features.h"
 #include "compat/file.h"
@@ -23,9 +22,12 @@ enum {
     /* The kernel's largest. Its default, about two for each CPU, loses calls that sleep. */
     MAXACTIVE = 4096,
     KERNEL_ENOTSUPP = 524,
-    MOST_CLOSERS = 256,
-    CLOSER_STACK_SIZE = 64 << 10,
+    /* So many are closed within a second even one by one, and are not worth a guardian. */
+    UNGUARDED_PROBES = 8,
+    NOTICEABLE_PROBES = 50,
 };
+
+static size_t open_count;
 
 static int explain_user_probe(const struct probe *probe, int code)
 {
@@ -178,15 +180,15 @@ static int set_program(const struct attachment *attachment, const struct probe *
     return host_explain(HOST_LINK_PROGRAM, errno);
 }
 
-static void close_events(struct attachment *attachment)
+static void close_events(struct attachment *attachment, size_t kept)
 {
-    while (attachment->event_count)
+    while (attachment->event_count > kept)
         close(attachment->events[--attachment->event_count]);
 }
 
 static void release(struct attachment *attachment)
 {
-    close_events(attachment);
+    close_events(attachment, 0);
     free(attachment->events);
     if (!guardian_undo(attachment->definition))
         probe_tracefs_remove(attachment->definition.number, attachment->kind);
@@ -243,15 +245,19 @@ static int open_perf(struct attachment *attachment, const struct probe *probe,
 int attachment_open(struct attachment *attachment, const struct probe *probe,
                     const struct placement *placement)
 {
-    *attachment = (struct attachment){.kind = probe->kind, .program_fd = -1};
+    *attachment =
+        (struct attachment){.kind = probe->kind, .route = placement->route, .program_fd = -1};
 
     int err =
         (placement->route == ROUTE_LINK ? open_link : open_perf)(attachment, probe, placement);
-    if (err)
+    if (err) {
         release(attachment);
-    else
-        attachment->program_fd = probe->program_fd;
-    return err;
+        return err;
+    }
+    attachment->program_fd = probe->program_fd;
+    if (++open_count > UNGUARDED_PROBES && placement->route != ROUTE_TRACEFS)
+        guardian_hold(attachment->events[0], &attachment->copy);
+    return 0;
 }
 
 int attachment_open_event(const struct attachment *attachment, pid_t tid)
@@ -261,48 +267,35 @@ int attachment_open_event(const struct attachment *attachment, pid_t tid)
     return perf_open(&attr, tid, -1);
 }
 
-struct closing {
-    struct attachment *attachments;
-    size_t count, next;
-};
-
-static void *close_some(void *context)
+/* Each one's first event is the last to go, and so the one that waits. */
+static void close_all_events(struct attachment *attachments, size_t count)
 {
-    struct closing *closing = context;
+    int *firsts = calloc(count, sizeof(*firsts));
 
-    for (size_t i; (i = __atomic_fetch_add(&closing->next, 1, __ATOMIC_RELAXED)) < closing->count;)
-        close_events(&closing->attachments[i]);
-    return NULL;
-}
-
-/* Closing a probe is mostly waiting for RCU grace periods, some of which threads can share. */
-static void close_in_parallel(struct attachment *attachments, size_t count)
-{
-    struct closing closing = {.attachments = attachments, .count = count};
-    pthread_t closers[MOST_CLOSERS];
-    pthread_attr_t attr;
-    size_t started = 0;
-    sigset_t all, saved;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
-    pthread_attr_init(&attr);
-    pthread_attr_setstacksize(&attr, CLOSER_STACK_SIZE);
-    while (started < MOST_CLOSERS && started + 1 < count &&
-           pthread_create(&closers[started], &attr, close_some, &closing) == 0)
-        started++;
-    pthread_attr_destroy(&attr);
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
-    close_some(&closing);
-    while (started)
-        pthread_join(closers[--started], NULL);
+    for (size_t i = 0; firsts && i < count; i++) {
+        /* While ours is open, closing the guardian's copy takes no time. */
+        guardian_undo(attachments[i].copy);
+        close_events(&attachments[i], 1);
+        firsts[i] = attachments[i].events[0];
+        attachments[i].event_count = 0;
+    }
+    if (firsts)
+        close_together(firsts, count);
+    free(firsts);
 }
 
 void attachments_close(struct attachment *attachments, size_t count)
 {
-    close_in_parallel(attachments, count);
+    size_t slow = 0;
+
+    for (size_t i = 0; i < count; i++)
+        slow += attachments[i].route != ROUTE_LINK;
+    if (slow >= NOTICEABLE_PROBES)
+        log_note("Removing %zu probes; the kernel takes them out one at a time.", slow);
+    close_all_events(attachments, count);
     for (size_t i = 0; i < count; i++)
         release(&attachments[i]);
+    open_count -= count;
 }
 
 static int exit_at_once(void *context)

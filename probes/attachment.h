@@ -21,10 +21,11 @@ struct placement {
 
 struct attachment {
     enum probe_kind kind;
+    enum probe_route route;
     int program_fd;
     int *events; /* or the link */
     size_t event_count;
-    struct guardian_ticket definition;
+    struct guardian_ticket definition, copy;
     int event_id; /* of the tracefs entry */
 };
 

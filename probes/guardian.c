@@ -131,6 +131,15 @@ int guardian_adopt(const struct semaphore *semaphore, struct guardian_ticket *ti
     return hand_over(GUARDIAN_ADOPT, semaphore, ticket);
 }
 
+void guardian_hold(int fd, struct guardian_ticket *ticket)
+{
+    struct guardian_request request = {.verb = GUARDIAN_HOLD, .number = ++guardian.last_number};
+    int result;
+
+    if (ask_to_make(&request, &fd, 1, ticket, &result))
+        log_verbose("%s", error_text());
+}
+
 bool guardian_undo(struct guardian_ticket ticket)
 {
     struct guardian_request request = {.verb = GUARDIAN_UNDO, .number = ticket.number};

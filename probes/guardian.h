@@ -23,6 +23,11 @@ int guardian_define(struct probe_definition *definition, int file_fd, int progra
 int guardian_raise(const struct semaphore *semaphore, struct guardian_ticket *ticket);
 /* Takes charge of a semaphore that a fork has raised already. */
 int guardian_adopt(const struct semaphore *semaphore, struct guardian_ticket *ticket);
+/*
+ * Gives it a copy of a link or perf event. The kernel closes those of a killed oldtrace one by one,
+ * while the guardian closes its copies together. Without a guardian, that is merely slower.
+ */
+void guardian_hold(int fd, struct guardian_ticket *ticket);
 
 /* False if the guardian has been killed, which leaves the undoing to the caller. */
 bool guardian_undo(struct guardian_ticket ticket);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "compat/clock.h"
+#include "compat/closing.h"
 #include "compat/error.h"
 #include "compat/file.h"
 #include "compat/table.h"
@@ -22,9 +23,15 @@ enum {
     PATIENCE_SECONDS = 3,
 };
 
+enum change_type {
+    CHANGE_SEMAPHORE,
+    CHANGE_COPY,
+    CHANGE_PROBE,
+};
+
 /* One change, kept in a table by its number. */
 struct change {
-    bool is_probe;
+    enum change_type type;
     enum probe_kind kind;
     struct semaphore semaphore;
     int fds[GUARDIAN_MAX_FDS];
@@ -47,9 +54,9 @@ static int undo(struct table *changes, struct change *change)
 {
     const unsigned *number = table_key(change, NULL);
 
-    if (!change->is_probe)
+    if (change->type == CHANGE_SEMAPHORE)
         semaphore_lower(&change->semaphore);
-    else if (probe_tracefs_remove(*number, change->kind) == -EBUSY)
+    if (change->type == CHANGE_PROBE && probe_tracefs_remove(*number, change->kind) == -EBUSY)
         return -EBUSY;
     forget(changes, change);
     return 0;
@@ -67,10 +74,13 @@ static int make(struct table *changes, const struct guardian_request *request, i
     }
     memcpy(change->fds, fds, sizeof(change->fds));
     if (request->verb == GUARDIAN_DEFINE) {
-        change->is_probe = true;
+        change->type = CHANGE_PROBE;
         change->kind = request->definition.kind;
         err = probe_tracefs_define(&request->definition, fds[1]);
+    } else if (request->verb == GUARDIAN_HOLD) {
+        change->type = CHANGE_COPY;
     } else {
+        change->type = CHANGE_SEMAPHORE;
         change->semaphore = request->semaphore;
         change->semaphore.memory_fd = fds[0];
         if (request->verb == GUARDIAN_RAISE)
@@ -112,27 +122,50 @@ static bool answer(int channel, struct table *changes)
     return send(channel, &result, sizeof(result), MSG_NOSIGNAL) == sizeof(result);
 }
 
-static void undo_each(struct table *changes, bool probes)
+static void undo_each(struct table *changes, enum change_type type)
 {
     for (struct change *change = table_first(changes), *next; change; change = next) {
         next = table_next(change);
-        if (change->is_probe == probes)
+        if (change->type == type)
             undo(changes, change);
     }
+}
+
+static bool is_dying(struct process *parent)
+{
+    return parent && process_alive(parent) && !process_thread_alive(parent, process_pid(parent));
+}
+
+static void close_copies(struct table *changes, struct process *parent)
+{
+    int *fds = calloc(table_count(changes), sizeof(*fds));
+    size_t count = 0;
+
+    for (struct change *change = table_first(changes); fds && change; change = table_next(change)) {
+        if (change->type == CHANGE_COPY) {
+            fds[count++] = change->fds[0];
+            change->fds[0] = -1;
+        }
+    }
+    /* Ours must be the last, since only the last close does the work. */
+    while (count && is_dying(parent))
+        usleep(RETRY_PAUSE_US);
+    close_together(fds, count);
+    free(fds);
+    undo_each(changes, CHANGE_COPY);
 }
 
 /* A killed oldtrace lets go of its probes one by one, as the kernel closes its perf events. */
 static void undo_all(struct table *changes, struct process *parent)
 {
-    uint64_t deadline = clock_now_ns() + PATIENCE_SECONDS * NS_PER_SECOND;
-
-    undo_each(changes, false);
-    for (undo_each(changes, true); table_count(changes); undo_each(changes, true)) {
-        if (parent && process_alive(parent) && !process_thread_alive(parent, process_pid(parent)))
+    undo_each(changes, CHANGE_SEMAPHORE);
+    close_copies(changes, parent);
+    for (uint64_t deadline = 0;; usleep(RETRY_PAUSE_US)) {
+        if (!deadline || is_dying(parent))
             deadline = clock_now_ns() + PATIENCE_SECONDS * NS_PER_SECOND;
-        if (clock_now_ns() > deadline)
+        undo_each(changes, CHANGE_PROBE);
+        if (!table_count(changes) || clock_now_ns() > deadline)
             return;
-        usleep(RETRY_PAUSE_US);
     }
 }
 

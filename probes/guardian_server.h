@@ -10,6 +10,7 @@ enum guardian_verb {
     GUARDIAN_DEFINE, /* with the program's descriptor and, for a user probe, the file's */
     GUARDIAN_RAISE,  /* with the memory's descriptor */
     GUARDIAN_ADOPT,  /* likewise */
+    GUARDIAN_HOLD,   /* with a link or a perf event */
     GUARDIAN_UNDO,
 };
 

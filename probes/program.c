@@ -120,7 +120,8 @@ static int explain_refusal(const struct prebuilt *program, const struct code *co
         return error_no_memory();
     int fd = load_code(program, code, attach_type, log);
     size_t length = strlen(log);
-    if (fd < 0 && (length == 0 || refusal == EPERM)) {
+    if (fd < 0 && (length == 0 || refusal == EPERM || refusal == EMFILE || refusal == ENFILE ||
+                   refusal == ENOMEM)) {
         fd = host_explain(HOST_LOAD_PROGRAM, refusal);
     } else if (fd < 0) {
         char *statistics = strstr(log, "\nprocessed ");

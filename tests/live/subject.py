@@ -27,6 +27,15 @@ def semaphore(target, pid=None):
         return struct.unpack("H", os.pread(memory.fileno(), 2, int(target.ready, 16)))[0]
 
 
+def code_of(target):
+    """The subject's instructions as they are in memory, breakpoints included."""
+    rows = [line.split() for line in Path(f"/proc/{target.pid}/maps").read_text().splitlines()]
+    span = next(row[0] for row in rows if row[1] == "r-xp" and row[-1].endswith("subject"))
+    start, end = (int(address, 16) for address in span.split("-"))
+    with open(f"/proc/{target.pid}/mem", "rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), end - start, start)
+
+
 def children_of(pid):
     found = []
     for path in Path("/proc").glob("[0-9]*/stat"):

@@ -16,6 +16,7 @@ from subject import (
     TRACEFS,
     USDT,
     after_mounting,
+    code_of,
     has_ended,
     program,
     semaphore,
@@ -108,6 +109,19 @@ def test_kill_lowers_the_semaphore_of_a_fork_too(lab):
     wait_until(
         lambda: not semaphore(target) and not semaphore(target, child), "both", SEMAPHORE_SECONDS
     )
+
+
+@pytest.mark.once
+@pytest.mark.kernel(since="6.10")
+def test_kill_with_hundreds_of_links(lab):
+    """One by one, the kernel would take a quarter of a minute to close them."""
+    target = lab.start(program())
+    original = code_of(target)
+    tracer = lab.trace("calls", "--func", "spread_1[012]??", *USDT, target.pid)
+    assert semaphore(target) == 1 and code_of(target) != original
+    os.killpg(tracer.pid, signal.SIGKILL)
+    wait_until(lambda: not semaphore(target) and code_of(target) == original, "the probes", 5)
+    wait_until(lambda: not survivors(tracer), "the guardian to end")
 
 
 def trace_without_guardian(lab, target):

@@ -12,6 +12,7 @@ from subject import (
     USDT,
     after_mounting,
     children_of,
+    code_of,
     count_steps,
     program,
     quoted,
@@ -58,20 +59,13 @@ def test_a_child_in_the_same_memory_is_not_counted(lab):
 
 
 def test_another_process_of_the_same_file_gets_no_breakpoint(lab):
-    def code(pid):
-        rows = [line.split() for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
-        span = next(row[0] for row in rows if row[1] == "r-xp" and row[-1].endswith("subject"))
-        start, end = (int(address, 16) for address in span.split("-"))
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            return os.pread(memory.fileno(), end - start, start)
-
     target, bystander = lab.start(program()), lab.start(program())
-    original = code(target.pid)
+    original = code_of(target)
     tracer = lab.trace("calls", "--func", "take_step", *USDT, target.pid)
-    assert code(target.pid) != original
-    assert code(bystander.pid) == original and semaphore(bystander) == 0
+    assert code_of(target) != original
+    assert code_of(bystander) == original and semaphore(bystander) == 0
     tracer.stop()
-    assert code(target.pid) == original
+    assert code_of(target) == original
 
 
 def test_main_thread_exited_before(lab):
