@@ -1,5 +1,7 @@
 """Starts tests/fixtures/java on one of several JVMs."""
 
+from pathlib import Path
+
 import pytest
 from harness import download, fixture, tool
 
@@ -16,6 +18,10 @@ JDKS = [
 JAVA_8 = pytest.param("8", marks=[*CONDA, pytest.mark.long])
 each_jdk_from_8 = pytest.mark.parametrize("jdk", [*JDKS, JAVA_8])
 each_jdk = pytest.mark.parametrize("jdk", JDKS)
+
+
+def debian_home():
+    return Path(tool("java")).resolve().parents[1]
 
 
 def command(*flags, jdk="debian", heap="-Xmx64m"):

@@ -5,7 +5,7 @@ import statistics
 
 import pytest
 from harness import scaled
-from java import JDKS, command, each_jdk, each_jdk_from_8, start
+from java import JDKS, command, debian_home, each_jdk, each_jdk_from_8, start
 
 COLLECTORS = {
     "Serial": "MarkSweepCompact Tenured Gen",
@@ -113,6 +113,7 @@ def test_every_safepoint_is_listed_with_its_time_to_stop(lab, tmp_path, jdk):
     assert all(a[0] == b[0] for a, b in pairs), pairs
     for column in (1, 2):
         errors = [abs(a[column] - b[column]) for a, b in pairs]
+        print({"column": column, "median": statistics.median(errors), "max": max(errors)})
         # On a busy machine, the VM thread can lose its CPU between its own clock and the probe.
         assert statistics.median(errors) < scaled(2000) and max(errors) < scaled(50_000), pairs
     stalls = {reason for reason, to_stop, _ in ours if to_stop > 100_000}
@@ -134,6 +135,22 @@ def test_summary_has_the_stalls_without_the_flag(lab):
 def test_launched_jvm_is_traced_from_its_start(lab, jdk):
     result = lab.run("gc", "--", *command("-XX:+UseSerialGC", jdk=jdk), "collect", 25)
     assert sum(line.endswith(" GC pause") for line in result.lines) == 25
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+def test_stripped_libjvm_still_has_its_probes(lab, tmp_path):
+    home = tmp_path / "jdk"
+    lab.output("cp", "-rs", debian_home(), home)
+    for name in ("bin/java", "lib/libjli.so", "lib/server/libjvm.so"):
+        (home / name).unlink()
+        lab.output("objcopy", "-S", "-R", ".note.gnu.build-id", debian_home() / name, home / name)
+    target = lab.start(home / "bin/java", *command("-XX:+UseSerialGC")[1:])
+
+    assert "debug symbols" in lab.run("alloc", "-p", target.pid, status=1).stderr
+    rows = observe_until_exit(lab, target, "collect 25", "--all-pauses").gc_rows()
+    assert sum(row.description == "GC pause" for row in rows) == 25
+    assert sum("world: GenCollectFull (" in row.description for row in rows) == 25
 
 
 def test_methods_are_counted_and_timed(lab):

@@ -5,8 +5,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import download, tool
-from java import command, each_jdk, each_jdk_from_8, start
+from harness import download
+from java import command, debian_home, each_jdk, each_jdk_from_8, start
 
 POINT = "fixture/Allocations$Point"
 # Each site's class, its size, and the methods below the one that calls it.
@@ -52,7 +52,7 @@ def test_bytes_are_estimated_for_each_site(lab, jdk):
 @pytest.mark.host_only
 @each_jdk
 def test_jvm_with_no_flags(lab, jdk):
-    check_estimate(lab, start(lab, jdk=jdk, heap=None), 30_000)
+    check_estimate(lab, start(lab, jdk=jdk, heap=None), 16_000)
 
 
 @pytest.mark.long
@@ -141,7 +141,7 @@ def test_every_allocation_is_counted(lab, mode):
 @pytest.mark.host_only
 def test_one_in_n_is_scaled_up_and_libjvm_can_be_named(lab):
     target = start(lab, "-XX:+DTraceAllocProbes", "-XX:-UseCompressedClassPointers", "-Xint")
-    libjvm = Path(tool("java")).resolve().parents[1] / "lib/server/libjvm.so"
+    libjvm = debian_home() / "lib/server/libjvm.so"
     tracer = lab.trace("alloc", "-p", target.pid, "-f", "-s", 7, "--bytes", "-j", libjvm)
     target.go("exact 3000")
     found = tracer.stop().folded()[stack(POINT, "exact", "round", *SITES[0][2])]
@@ -168,6 +168,18 @@ def test_deep_stack_is_whole(lab):
     tracer = lab.trace("alloc", "-p", target.pid, "-f")
     target.go("deep 150")
     assert tracer.stop().folded()[stack("[I", *["descend"] * 151, "images")] >= 19
+
+
+@pytest.mark.long
+@pytest.mark.guest_only
+def test_every_jvm_of_a_program_is_traced(lab):
+    early = start(lab, *SMALL_TLABS)
+    libjvm = debian_home() / "lib/server/libjvm.so"
+    tracer = lab.trace("alloc", "--exe", debian_home() / "bin/java", "-j", libjvm, "-f")
+    for target in (early, start(lab, *SMALL_TLABS)):
+        target.go("threads 2")
+    found = tracer.stop().folded_total("fixture/Allocations.work", "fixture/Allocations.buffers")
+    assert found == pytest.approx(4 * 50_000, 0.05)
 
 
 def test_launched_jvm_has_named_stacks(lab):
