@@ -9,7 +9,7 @@
 #include <errno.h>
 #include <stdbool.h>
 
-#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 /* The arguments may include error_text(), to add context to an earlier error. */
 void error_record(const char *format, ...) PRINTF_LIKE(1);

@@ -20,7 +20,7 @@ struct output_losses {
  * path is NULL for stdout. With whole, each report replaces the file in one step, unless it is a
  * pipe or a device. A file keeps its old contents until output_start() or the first report.
  */
-int output_open(const char *path, bool whole, struct output **output);
+int output_open(const char *path, bool whole, struct output **result);
 void output_start(struct output *output);
 void output_close(struct output *output);
 

@@ -58,7 +58,7 @@ struct profile_rules {
 };
 
 /* -EINVAL for a bad pattern. */
-int profile_filter_new(const struct profile_rules *rules, struct profile_filter **filter);
+int profile_filter_new(const struct profile_rules *rules, struct profile_filter **result);
 void profile_filter_free(struct profile_filter *filter);
 
 /* Rows in ascending order. They are valid until the profile is cleared; the caller frees rows. */

@@ -44,6 +44,7 @@ enum option_kind {
 };
 
 /* A table of these ends with a zeroed one. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): ordered as the tables are read. */
 struct option_spec {
     char letter;      /* or 0 */
     const char *name; /* without the dashes; or NULL */
