@@ -10,8 +10,6 @@
 #include "symbolize/demangle.h"
 #include "symbolize/library.h"
 
-#define ABI_TAG "[abi:"
-
 struct query {
     struct function_list *list;
     struct space *space;
@@ -84,16 +82,6 @@ static size_t find_stem(const char *name)
     return strncmp(name, "std", length) && strncmp(name, "operator", length) ? length : 0;
 }
 
-/* The demangled name without ABI tags, which nobody types; NULL if it is not mangled. */
-static char *readable_name(const char *mangled)
-{
-    char *name = demangle(mangled), *tag, *end;
-
-    while (name && (tag = strstr(name, ABI_TAG)) && (end = strchr(tag, ']')))
-        memmove(tag, end + 1, strlen(end));
-    return name;
-}
-
 /* Copies that the compiler made of a whole function, and calls in its place. */
 static bool is_clone_suffix(const char *suffix)
 {
@@ -126,7 +114,7 @@ static const char *match(const struct query *query, const char *name)
     const char *found = NULL;
 
     if (mangled && (special || memmem(name, strlen(name), query->name, query->stem))) {
-        char *readable = readable_name(name);
+        char *readable = demangle(name);
 
         if (readable && name_matches(query, readable))
             found = text_intern(readable, strlen(readable));
@@ -230,7 +218,7 @@ static const char *suggest(const struct query *query)
         const struct symbol *symbols = elf_file_functions(module->file, &count);
 
         for (size_t i = 0; !best && i < count; i++) {
-            char *readable = readable_name(symbols[i].name);
+            char *readable = demangle(symbols[i].name);
             const char *name = readable ? text_intern(readable, strlen(readable)) : symbols[i].name;
             const char **slot = array_push(names, name_count);
 

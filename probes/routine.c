@@ -61,6 +61,7 @@ static int decode_all(struct routine *routine, const uint8_t *bytes, size_t size
             return error_no_memory();
         step->instruction = instruction;
         step->frame = (struct frame){FRAME_UNKNOWN, FRAME_UNKNOWN};
+        routine->jumps_indirectly |= x86_jumps_indirectly(&instruction);
         at += instruction.length;
     }
     routine->sound = routine->start + at == routine->end;
@@ -71,6 +72,18 @@ static int decode_all(struct routine *routine, const uint8_t *bytes, size_t size
 static bool skips_lock(const struct routine *routine, const uint8_t *bytes, uint64_t target)
 {
     return routine_step(routine, target - 1) && bytes[target - 1 - routine->start] == 0xf0;
+}
+
+/* An address inside the routine can be a label only if some jump could go to it. */
+static bool refers_to_data(const struct routine *routine, const struct x86_memory *memory)
+{
+    if (!memory->present || memory->thread_local || !routine_contains(routine, memory->offset) ||
+        (memory->base != CPU_IP && memory->base != X86_NO_REGISTER))
+        return false;
+    if (memory->accessed)
+        return true;
+    return memory->base == CPU_IP && (uint64_t)memory->offset != routine->start &&
+           !routine->jumps_indirectly;
 }
 
 static void mark_targets(struct routine *routine, const uint8_t *bytes)
@@ -85,7 +98,7 @@ static void mark_targets(struct routine *routine, const uint8_t *bytes)
         bool names_itself =
             memory->present && memory->base == CPU_IP && routine_contains(routine, memory->offset);
 
-        if (instruction->effect == X86_STRANGE || (names_itself && memory->accessed))
+        if (instruction->effect == X86_STRANGE || refers_to_data(routine, memory))
             routine->sound = false;
         if (names_itself && (uint64_t)memory->offset != routine->start)
             target = memory->offset;

@@ -31,6 +31,7 @@ struct routine {
     size_t count;
     uint64_t *cold_cases; /* entries of its jump tables that lie in other routines */
     size_t cold_case_count;
+    bool jumps_indirectly;
     bool sound;     /* every byte is code, and every branch lands on an instruction */
     bool irregular; /* some instruction is reached with two different stack pointers */
 };

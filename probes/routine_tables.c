@@ -143,11 +143,9 @@ static bool is_switch(const struct routine *routine, size_t index, bool has_addr
 int routine_read_tables(struct routine *routine, struct elf_file *file)
 {
     struct tables tables = {.routine = routine, .file = file};
-    bool jumps = false, has_address_table = false;
+    bool has_address_table = false;
 
-    for (size_t i = 0; i < routine->count; i++)
-        jumps |= x86_jumps_indirectly(&routine->steps[i].instruction);
-    if (!jumps)
+    if (!routine->jumps_indirectly)
         return 0;
 
     int result = collect_bases(&tables);

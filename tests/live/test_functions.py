@@ -7,8 +7,9 @@ from harness import fixture
 from scenario import NAP_NS, calls, slow
 
 LONG = pytest.mark.long
-EVERY_BUILD = ["O0", "O2", "cet", *(pytest.param(x, marks=LONG) for x in ("O3", "Os", "static"))]
-MAINLY_O2 = ["O2", *(pytest.param(x, marks=LONG) for x in ("O0", "O3", "Os", "cet", "static"))]
+OTHER_BUILDS = [pytest.param(x, marks=LONG) for x in ("O3", "Os", "clang", "static")]
+EVERY_BUILD = ["O0", "O2", "cet", *OTHER_BUILDS]
+MAINLY_O2 = ["O2", *(pytest.param(x, marks=LONG) for x in ("O0", "cet")), *OTHER_BUILDS]
 COUNTS = {"fib": 465, "descend": 200, "six": 10, "leaf": 30, "count_down": 10}
 
 
@@ -79,9 +80,10 @@ def test_a_tail_call_into_a_library_that_is_not_bound_yet(lab, build):
     slow(lab, start(lab, build), "library", "tail_to_library").check_times("tail_to_library")
 
 
-def test_recursion_by_tail_calls(lab):
-    slow(lab, start(lab), "rally", "ping").check_times("ping", naps=4)
-    played = calls(lab, start(lab), "rally", "ping", "pong", flags=["-L"])
+@pytest.mark.parametrize("build", ["O2", pytest.param("clang", marks=LONG)])
+def test_recursion_by_tail_calls(lab, build):
+    slow(lab, start(lab, build), "rally", "ping").check_times("ping", naps=4)
+    played = calls(lab, start(lab, build), "rally", "ping", "pong", flags=["-L"])
     assert played.counts() == {"ping": 8, "pong": 8}
     assert 8 * NAP_NS <= played.totals()["ping"]["time_ns"] <= sum(played.measured.values())
     assert played.loss("unreturned_calls") == 0

@@ -25,6 +25,7 @@ FUNCTION("t_sharer", "lea 1(%rdi), %rax; jmp .Lshared");
 FUNCTION("t_locked", "lock incl (%rdi); ret");
 FUNCTION("t_vector", "vpxor %xmm0, %xmm0, %xmm0; mov (%rdi), %eax; ret");
 FUNCTION("t_data", "jmp 1f; .byte 0xc3, 0xc3, 0x06; 1: ret");
+FUNCTION("t_table", "lea 1f(%rip), %rax; movzbl (%rax, %rdi), %eax; ret; 1: .byte 0xc3, 0x90");
 FUNCTION("t_tails", "test %edi, %edi; jz 1f; ret; 1: jmp t_loads");
 FUNCTION("t_pointer", "jmp *%rdi");
 FUNCTION("t_retpoline", "call 1f; 2: pause; jmp 2b; 1: mov %rdi, (%rsp); ret");
@@ -171,6 +172,10 @@ START_TEST(never_probes_data)
 {
     ck_assert_int_eq(plan_for("t_data", true), -ENOTSUP);
     ck_assert_uint_eq(plan.count, 0);
+
+    ck_assert_int_eq(plan_for("t_table", true), 0);
+    ck_assert_uint_eq(count_sites(SITE_CALL_LEAVE), 1);
+    ck_assert(leaves_at("t_table", 11));
 }
 END_TEST
 

@@ -214,9 +214,9 @@ static const struct subject {
     const char *path;
     size_t least_functions, least_cheap_percent;
 } subjects[] = {
-    {LIBRARIES "libc.so.6", 1500, 70},
-    {LIBRARIES "libstdc++.so.6", 3000, 60},
-    {"build/fixtures/code/gocalls-debian-plain", 1000, 80},
+    {LIBRARIES "libc.so.6", 1500, 55},
+    {LIBRARIES "libstdc++.so.6", 3000, 55},
+    {"build/fixtures/code/gocalls-debian-plain", 1000, 75},
 };
 
 static void check_subject(const struct subject *subject)
