@@ -17,6 +17,8 @@ LONG = [
     *(f"1.{minor}-stripped" for minor in range(8, 27) if minor not in (9, 14, 16, 19)),
 ]
 SPECIALISED = "1.26-sized"
+# Releases differ in nothing that depends on the kernel, but for the calling convention.
+IN_GUESTS = ["1.16-stripped", "1.26-cgopie"]
 
 
 def minor(build: str) -> int:
@@ -30,6 +32,7 @@ def builds(short: Sequence[str] = SHORT, long: Sequence[str] = LONG) -> pytest.M
         marks = [] if build.startswith("debian") else [pytest.mark.conda]
         marks += [] if build in short else [pytest.mark.long]
         marks += [] if build == short[0] else [pytest.mark.once]
+        marks += [] if build in (short[0], *IN_GUESTS) else [pytest.mark.host_only]
         return pytest.param(build, marks=marks)
 
     return pytest.mark.parametrize("build", [case(x) for x in dict.fromkeys([*short, *long])])

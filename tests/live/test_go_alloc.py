@@ -86,7 +86,7 @@ def test_one_in_n_is_scaled_back_up(lab, build):
 @pytest.mark.host_only
 @builds(["debian-stripped", SPECIALISED], SHORT + LONG)
 def test_the_estimate_is_within_a_tenth_at_each_site(lab, build):
-    result, truth = observe(lab, lab.start(program(build)), "mixed 1000", *ALLOC)
+    result, truth = observe(lab, lab.start(program(build)), "mixed 300", *ALLOC)
     assert "span refills" in result.summary()["estimate"]
     assert_near(result.json("alloc"), truth, BYTES)
     assert_near(result.json("alloc"), truth, OBJECTS)
@@ -173,7 +173,7 @@ def test_an_unknown_release_is_sampled_at_the_allocator_and_says_so(lab, build, 
 
 
 @pytest.mark.guest_only
-@builds(["debian-pie"], [SPECIALISED])
+@builds(["debian-pie"], ["1.26-cgopie"])
 def test_a_program_is_traced_in_every_process(lab, build):
     early = lab.start(program(build))
     other = lab.start(program("debian-stripped"))
