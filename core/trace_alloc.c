@@ -8,8 +8,8 @@
 
 /* Where BPF sums, a stack is only sent if a map is full. */
 #define SPARE_RING_BYTES (1 << 20)
-#define SAMPLED_RING_BYTES (8 << 20)
-#define LONG_STACK_RING_BYTES (32 << 20)
+/* Every record reserves room for a whole stack. */
+#define SAMPLED_RING_BYTES (32 << 20)
 #define EXACT_RING_BYTES (64 << 20)
 
 #define SAMPLES_PER_SECOND 8000
@@ -55,9 +55,6 @@ static void size_rings(struct tracer *tracer, const struct alloc_method *method,
 
     if (tracer->live)
         return;
-    /* Every record reserves room for a whole stack. */
-    if (method->needs_hits && ring_bytes < LONG_STACK_RING_BYTES)
-        ring_bytes = LONG_STACK_RING_BYTES;
     if (!tracer->status.process_count || ring_bytes > rings->ring_bytes)
         rings->ring_bytes = ring_bytes;
     if (method->stack_bytes && !tracer->config->stack_bytes)
