@@ -10,7 +10,7 @@ int aim_rescan(struct tracer *tracer);
 
 /* A target with its ids and its space. Takes over process, which may be NULL, as may parent. */
 int aim_add(struct tracer *tracer, pid_t pid, struct process *process, const struct target *parent,
-            struct target **target);
+            struct target **added);
 /* True if the process runs the program of --exe. */
 bool aim_runs_program(const struct tracer *tracer, struct process *process);
 /* Arms a process that the user did not name, so that its refusal does not end the run. */

@@ -6,7 +6,7 @@
 /* Acts on one of perf's records about processes. */
 int follow_news(struct tracer *tracer, const struct event *event);
 /* The target that a BPF record came from; NULL if its process is not to be traced. */
-int follow_record(struct tracer *tracer, const struct event *event, struct target **target);
+int follow_record(struct tracer *tracer, const struct event *event, struct target **found);
 /* After each batch of events: arms what has changed, and lets go of what has exited. */
 int follow_upkeep(struct tracer *tracer);
 /* At the end: counts the processes that there was no time left to arm. */

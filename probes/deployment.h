@@ -44,7 +44,7 @@ void registry_clear(struct registry *registry);
  * process. With settings->inherited, to its later children too if the kernel can.
  */
 int deployment_open(struct registry *registry, pid_t pid, struct plan *plan,
-                    const struct program_settings *settings, struct deployment **deployment);
+                    const struct program_settings *settings, struct deployment **opened);
 void deployment_set_runtime(struct deployment *deployment, const struct runtime *runtime,
                             const struct module *module);
 struct deployment *deployment_hold(struct deployment *deployment);

@@ -15,7 +15,7 @@ struct events_config {
 
 typedef int (*event_fn)(void *context, const struct event *event);
 
-int events_open(struct maps *maps, const struct events_config *config, struct events **events);
+int events_open(struct maps *maps, const struct events_config *config, struct events **opened);
 void events_close(struct events *events);
 
 /* Readable when a ring is filling up. */

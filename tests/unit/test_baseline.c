@@ -178,7 +178,7 @@ START_TEST(newer_code_is_found_out)
         {.code = INSN_CALL, .imm = BPF_FUNC_get_prandom_u32},
         {.code = INSN_CALL, .src_reg = BPF_PSEUDO_CALL, .imm = 1},
         {.code = BPF_STX | BPF_XADD | BPF_DW, .imm = BPF_FETCH},
-        {.code = BPF_ALU64 | BPF_ADD | BPF_K, .dst_reg = BPF_REG_0, .imm = 8},
+        {.code = BPF_ALU64 | BPF_ADD, .dst_reg = BPF_REG_0, .imm = 8},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(newer); i++) {
