@@ -124,15 +124,15 @@ AS_ROOT := $(if $(SUDO),sudo env PYTHONDONTWRITEBYTECODE=1 XDG_CACHE_HOME=$(CACH
 	OLDTRACE_HAS_CONDA=$(HAS_CONDA))
 
 test-live: $(LIVE_NEEDS)
-	$(AS_ROOT) $(PYTHON) -m pytest -q --suite $(SUITE) $(TESTS)
+	$(AS_ROOT) $(PYTHON) -m pytest -q --suite=$(SUITE) $(TESTS)
 
 KERNELS ?= $(CACHE)/kernels
 test-vm: $(LIVE_NEEDS)
-	scripts/vm $(KERNELS) $(VM_FLAGS) -- --suite $(SUITE) $(TESTS)
+	scripts/vm $(KERNELS) $(VM_FLAGS) -- --suite=$(SUITE) $(TESTS)
 
 GUESTS ?= 6.1
 $(GUESTS:%=test-linux-%): test-linux-%: $(LIVE_NEEDS) $(CACHE)/kernels/vmlinuz-%
-	scripts/vm $* $(VM_FLAGS) -- --suite $(SUITE) $(TESTS)
+	scripts/vm $* $(VM_FLAGS) -- --suite=$(SUITE) $(TESTS)
 
 .PHONY: test-live test-vm $(GUESTS:%=test-linux-%)
 
