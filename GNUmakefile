@@ -10,7 +10,8 @@ PROJECT_FLAGS := -std=gnu11 -I. -D_GNU_SOURCE -DOLDTRACE_VERSION='"$(VERSION)"'
 # The checkout's path stays out of the binary, so that any two builds are the same.
 COMPILE = $(CC) $(PROJECT_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -ffunction-sections \
 	-fdata-sections '-ffile-prefix-map=$(CURDIR)=.' -MMD -MP
-LIBS := -lbpf -lelf -lunwind-x86_64 -lunwind -lcapstone -lpcre2-8 -liberty -llzma -lz -lm
+# The tests link dynamically, but the shared libbpf does not export all that oldtrace calls.
+LIBS := -l:libbpf.a -lelf -lunwind-x86_64 -lunwind -lcapstone -lpcre2-8 -liberty -llzma -lz -lm
 
 SOURCES := $(wildcard compat/*.c symbolize/*.c probes/*.c probes/runtime/*.c core/*.c tools/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)

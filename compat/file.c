@@ -12,6 +12,14 @@ enum {
     LARGEST_FILE = 256 << 20,
 };
 
+/* Never 0, even if the call that failed left errno so. */
+static int failure(void)
+{
+    int err = -errno;
+
+    return err < 0 ? err : -EIO;
+}
+
 static int read_all(int fd, char **text, size_t *size)
 {
     size_t capacity = 0;
@@ -28,7 +36,7 @@ static int read_all(int fd, char **text, size_t *size)
         }
         ssize_t got = TEMP_FAILURE_RETRY(read(fd, *text + *size, capacity - *size - 1));
         if (got < 0)
-            return errno > 0 ? -errno : -EIO;
+            return failure();
         *size += got;
         (*text)[*size] = '\0';
         if (got == 0)
@@ -43,7 +51,7 @@ int file_read(int directory, const char *name, char **text, size_t *size)
 
     *text = NULL;
     if (fd < 0)
-        return errno > 0 ? -errno : -EIO;
+        return failure();
     int err = read_all(fd, text, &length);
     close(fd);
     if (err) {

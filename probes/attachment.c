@@ -270,7 +270,7 @@ int attachment_open_event(const struct attachment *attachment, pid_t tid)
 /* Each one's first event is the last to go, and so the one that waits. */
 static void close_all_events(struct attachment *attachments, size_t count)
 {
-    int *firsts = calloc(count, sizeof(*firsts));
+    int *firsts = count ? calloc(count, sizeof(*firsts)) : NULL;
 
     for (size_t i = 0; firsts && i < count; i++) {
         /* While ours is open, closing the guardian's copy takes no time. */

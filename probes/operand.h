@@ -18,16 +18,16 @@
 struct operand {
     bool present;
     bool has_base;
-    enum cpu_register base, index;
     uint8_t scale; /* 0 without an index */
-    int64_t constant;
     uint8_t loads;
+    enum cpu_register base, index;
     int32_t offsets[OPERAND_MAX_LOADS];
+    int64_t constant;
     uint8_t shift;
     uint8_t size; /* 1, 2, 4 or 8 */
     bool is_signed;
-    uint64_t mask; /* 0 keeps every bit */
     int32_t addend;
+    uint64_t mask; /* 0 keeps every bit */
 };
 
 static inline struct operand operand_constant(int64_t value)

@@ -1,4 +1,5 @@
 "use strict";
+/* exported append, spell, percent, clockTime, searchTest, freshPen, showTip, startPage */
 // Names come from the traced program. They reach the page only as textContent or canvas text.
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);

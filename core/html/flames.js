@@ -1,3 +1,4 @@
+/* global byId, data, graph, spell, percent, searchTest, freshPen, showTip, startPage */
 const ROW = 18;
 const NARROWEST = 0.25;
 const LABELS = { alloc_objects: "allocations", alloc_space: "bytes" };
@@ -34,7 +35,7 @@ const tree = buildTree(data.stacks);
 const label = (index) => LABELS[data.types[index]] ?? data.types[index];
 const nameOf = (node) => (node ? data.names[tree.name[node]] : "all");
 let shown = data.shown;
-let focus = 0;
+let zoomed = 0;
 let matching = null; // for each name, whether the search finds it
 let rows = []; // for each level, the boxes that were drawn
 
@@ -51,9 +52,9 @@ function colour(node) {
 // Boxes too narrow to see are left out with all below them, which bounds the work by the screen.
 function layOut(width) {
   const values = tree.totals[shown];
-  const scale = width / values[focus];
+  const scale = width / values[zoomed];
   rows = [];
-  for (let node = focus; node; ) {
+  for (let node = zoomed; node; ) {
     node = tree.parent[node];
     rows.unshift([{ node, x: 0, width, above: true }]);
   }
@@ -74,7 +75,7 @@ function layOut(width) {
       x += childSize;
     }
   };
-  place(focus, 0, width, rows.length);
+  place(zoomed, 0, width, rows.length);
 }
 
 function matchedValue() {
@@ -110,7 +111,7 @@ function draw() {
   byId("status").textContent = tree.count === 1 ? "Nothing was recorded."
     : matching ? `Matched: ${spell(found, data.units[shown])} (${percent(found, total)})`
       : `Total: ${spell(total, data.units[shown])}`;
-  byId("reset").disabled = !focus;
+  byId("reset").disabled = !zoomed;
   for (const index of [0, 1]) byId(`value${index}`).setAttribute("aria-pressed", index === shown);
 }
 
@@ -128,7 +129,7 @@ function describe(box) {
 }
 
 function zoom(node) {
-  focus = node;
+  zoomed = node;
   draw();
 }
 

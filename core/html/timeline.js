@@ -1,3 +1,4 @@
+/* global byId, data, graph, append, spell, clockTime, searchTest, freshPen, showTip, startPage */
 const [LEFT, RIGHT, TOP, BOTTOM, HEIGHT] = [64, 24, 10, 24, 320];
 const COLOURS = ["#1f6feb", "#d9480f"];
 const NS = "nanoseconds";

@@ -58,7 +58,9 @@ def test_a_call_below_the_threshold_is_not_listed(lab):
 def test_a_hung_goroutine_is_listed_after_its_stack_has_moved(lab):
     program = fixture("run/hung-debian-stripped")
     target = lab.start(program)
-    tracer = lab.trace("slow", "--format=json", "-m", 0, "-U", "-p", target.pid, f"{program}:main.stuck")
+    tracer = lab.trace(
+        "slow", "--format=json", "-m", 0, "-U", "-p", target.pid, f"{program}:main.stuck"
+    )
     goroutine = int(target.go())
     (call,) = tracer.stop().summary()["still_running"]
     assert call["goroutine"] == goroutine

@@ -27,9 +27,10 @@ static bool produce(struct ring *ring, uint32_t number)
 
     if (head + header.size - ring->page->data_tail >= RING_SIZE)
         return false;
-    for (size_t i = 0; i < header.size; i++)
-        ring->data[(head + i) % RING_SIZE] =
-            i < sizeof(header) ? ((uint8_t *)&header)[i] : (uint8_t)(number + i);
+    /* Records start at multiples of 8, so a header never wraps. */
+    memcpy(&ring->data[head % RING_SIZE], &header, sizeof(header));
+    for (size_t i = sizeof(header); i < header.size; i++)
+        ring->data[(head + i) % RING_SIZE] = (uint8_t)(number + i);
     ring->page->data_head = head + header.size;
     return true;
 }

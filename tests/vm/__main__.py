@@ -11,7 +11,13 @@ from .guest import BOOTS, Guest, kernel_release
 from .layers import RUNTIMES
 from .suite import Job, run_jobs
 
-TEST_FILES = ["pyproject.toml", "tests/live", "tests/fixtures", "build/fixtures"]
+TEST_FILES = [
+    "pyproject.toml",
+    "tests/conftest.py",
+    "tests/live",
+    "tests/fixtures",
+    "build/fixtures",
+]
 
 
 def names(text: str) -> list[str]:
