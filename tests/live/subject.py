@@ -1,4 +1,4 @@
-"""What the tests of hosts, targets and leftovers share: the subject fixture, and its surroundings."""
+"""What the tests of hosts, targets and leftovers share: the subject fixture and its setting."""
 
 import os
 import shlex
