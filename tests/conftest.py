@@ -1,6 +1,7 @@
 """Connects the harness to pytest: the lab fixture, the markers and the closing account."""
 
 import os
+import signal
 from typing import Any, Generator, Iterator
 
 import pytest
@@ -18,6 +19,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="auto",
         help="run oldtrace natively, with --as-kernel 4.5, or both",
     )
+
+
+def pytest_configure() -> None:
+    # Under nohup the tests' children would inherit SIGHUP as ignored. A handler is not inherited.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda number, frame: None)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

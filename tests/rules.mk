@@ -144,11 +144,15 @@ TALLY = scripts/tally $(MAKE) $(PARALLEL) --keep-going --output-sync=target
 setup:
 	@scripts/setup build test
 
-# What takes longest starts first. ALSO names more targets to run beside the tests.
+# The live tests on this kernel mostly wait, so they get a job slot but no core.
+test test-long: JOBS = $(shell expr $$(nproc) + 1)
+
+# What takes longest starts first, with nothing left to wait for. ALSO names more targets to run
+# beside the tests.
 test: setup
 	+@$(TALLY) test-all
-test-all: $(LIVE_NEEDS)
-	@$(MAKE) --no-print-directory $(GUESTS:%=test-linux-%) test-live \
+test-all: $(LIVE_NEEDS) $(GUESTS:%=$(CACHE)/kernels/vmlinuz-%)
+	@$(MAKE) --no-print-directory LIVE_NEEDS= $(GUESTS:%=test-linux-%) test-live \
 		test-unit test-sanitized test-fuzz $(ALSO)
 
 test-long: setup
