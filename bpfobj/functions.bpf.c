@@ -228,6 +228,11 @@ PROGRAM("kprobe", slow_enter)
         call.registers[i] = registers->value[i];
     call.registers[CALL_SAVED_IP] = registers->value[CPU_IP];
     call.registers[CALL_SAVED_SP] = registers->value[CPU_SP];
+    if (slot(SLOT_ENTRY_STACK)) {
+        long id = helper_stack_id(context, slot(MAP_KERNEL_STACKS), 0);
+
+        call.entry_stack = id >= 0 ? id + 1 : 0;
+    }
 
     call.start_ns = helper_time_ns();
     if (map_replace(MAP_CALLS, &place, &call))
@@ -251,6 +256,7 @@ INLINE void slow_send(const struct hit *hit, const struct call *call, uint64_t g
         record.arguments[i] = call->arguments[i];
     record.result = operand(hit->context, OPERAND_ARG);
     record.return_address = call->return_address;
+    record.entry_stack = call->entry_stack;
     if (slot(SLOT_NOTE_THREAD))
         record.shared_ns = goroutine_shared_ns(hit, goroutine);
 

@@ -24,6 +24,8 @@ static uint64_t (*const helper_tgid_tid)(void) = (void *)14;
 static long (*const helper_comm)(void *to, uint32_t size) = (void *)16;
 static long (*const helper_output)(void *context, uint64_t map, uint64_t cpu, const void *data,
                                    uint64_t size) = (void *)25;
+/* Linux 4.6: only behind SLOT_ENTRY_STACK. */
+static long (*const helper_stack_id)(void *context, uint64_t map, uint64_t flags) = (void *)27;
 
 /* Volatile, so that each test of a slot sits next to its load, where the loader can fold it. */
 #define slot(id)                                                                                   \

@@ -74,6 +74,7 @@ struct slow_record {
     uint64_t arguments[CALL_ARGUMENTS];
     uint64_t result, goroutine_id;
     uint64_t entry_tid, return_address;
+    uint64_t entry_stack;
     uint64_t shared_ns; /* when the goroutine and its thread last had another partner */
     char comm[COMM_SIZE];
 };
@@ -185,13 +186,21 @@ struct frame {
 #define CALL_SAVED_SP 7
 #define CALL_SAVED_REGISTERS 8
 
+#define KERNEL_STACK_FRAMES 64
+
+/* MAP_KERNEL_STACKS, by the kernel's id. Innermost first; 0 ends them. */
+struct kernel_stack {
+    uint64_t frames[KERNEL_STACK_FRAMES];
+};
+
 /* MAP_CALLS: a function call that may turn out slow. */
 struct call {
     uint64_t start_ns;
     uint64_t return_address;
     uint32_t site, tid;
     uint64_t goroutine_id;
-    uint64_t continues; /* it is about to jump to its own entry */
+    uint32_t continues;   /* it is about to jump to its own entry */
+    uint32_t entry_stack; /* 1 + its id in MAP_KERNEL_STACKS, or 0 */
     uint64_t arguments[CALL_ARGUMENTS];
     /* R15, R14, R13, R12, BP, BX, IP and SP at the probe: enough to unwind while it runs. */
     uint64_t registers[CALL_SAVED_REGISTERS];

@@ -44,6 +44,7 @@ enum map_id {
     MAP_SCOPES,
     MAP_FRAMES,
     MAP_CALLS,
+    MAP_KERNEL_STACKS,
     MAP_COUNT,
 };
 
@@ -68,6 +69,7 @@ enum slot {
     SLOT_TIMED,
     SLOT_THRESHOLD,
     SLOT_STACKS,
+    SLOT_ENTRY_STACK, /* the one slot that turns on code which needs more than Linux 4.5 */
     SLOT_WALK_FRAMES,
     SLOT_SAMPLE_COUNT,
     SLOT_SAMPLE_BYTES,

@@ -11,6 +11,7 @@
 #include "compat/error.h"
 #include "compat/host.h"
 #include "compat/text.h"
+#include "core/call_stacks.h"
 #include "symbolize/go_binary.h"
 
 #define PAGE_BYTES 4096
@@ -160,19 +161,12 @@ static int read_user_stack(struct open_call *open, size_t capacity, struct stack
     return 0;
 }
 
-/* Lines are "[<ADDRESS>] NAME+OFFSET/SIZE". */
-static void read_kernel_stack(const struct open_call *open, struct stack *stack)
+static void read_kernel_stack(const struct maps *maps, const struct open_call *open,
+                              struct stack *stack)
 {
     char *text = open->site->in_go ? NULL : read_thread_file(open, "stack");
 
-    stack->depth = 0;
-    stack->cut = false;
-    for (const char *name = text; name && (name = strstr(name, "] "));) {
-        name += strlen("] ");
-        size_t length = strcspn(name, "+\n");
-        if (name[length] == '+' && !memmem(name, length, "_trampoline", strlen("_trampoline")))
-            stack_push(stack, text_intern(name, length));
-    }
+    call_stack_kernel_running(maps, open->site, open->call, text ? text : "", stack);
     free(text);
 }
 
@@ -202,7 +196,7 @@ static int report_one(struct tracer *tracer, const struct slow_trace *trace, str
     if (trace->user_stacks)
         err = read_user_stack(open, run_stack_bytes(tracer->config), &user_stack);
     if (trace->kernel_stacks)
-        read_kernel_stack(open, &kernel_stack);
+        read_kernel_stack(tracer->maps, open, &kernel_stack);
     return err ? err : take(tracer, open->site, &call);
 }
 

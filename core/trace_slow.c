@@ -148,7 +148,8 @@ static int take_record(struct tracer *tracer, struct target *target,
         call.user_stack = &user_stack;
     }
     if (trace->kernel_stacks) {
-        call_stack_kernel(site, event, record.return_address, &kernel_stack);
+        call_stack_kernel(tracer->maps, site, event, &record, &kernel_stack);
+        tracer->losses.counts[LOSS_CUT_STACKS] += kernel_stack.cut;
         call.kernel_stack = &kernel_stack;
     }
     return tracer_delivered(tracer, trace->returned(tracer->observer->context, &call));
@@ -197,6 +198,7 @@ int trace_slow(const struct run_config *config, const struct slow_trace *trace,
         .settings = {.slow = true,
                      .threshold_ns = trace->threshold_ns,
                      .stacks = trace->user_stacks || trace->kernel_stacks,
+                     .entry_stacks = trace->kernel_stacks && call_stack_kernel_needs_entry(),
                      .greet_threads = !host_sees_initial_pids()},
         .rings = {.ring_bytes = trace->user_stacks ? STACK_RING_BYTES : RING_BYTES,
                   .stack_bytes = trace->user_stacks ? run_stack_bytes(config) : 0,

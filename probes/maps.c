@@ -44,6 +44,8 @@ static const struct shape shapes[MAP_COUNT] = {
     [MAP_SCOPES] = HASH("open methods", struct place, struct scope, 32768),
     [MAP_FRAMES] = HASH("open calls", struct place, struct frame, 65536),
     [MAP_CALLS] = HASH("open calls", struct place, struct call, 32768),
+    [MAP_KERNEL_STACKS] = {"kernel stacks", BPF_MAP_TYPE_STACK_TRACE, sizeof(uint32_t),
+                           sizeof(struct kernel_stack), 16384},
 };
 
 struct maps {

@@ -166,6 +166,7 @@ int program_load(struct maps *maps, const struct program_settings *settings,
 
     fill_settings(settings, specialization.slots);
     fill_site(site, &specialization);
+    specialization.slots[SLOT_ENTRY_STACK] = settings->entry_stacks && !site_is_user(site);
     specialization.slots[SLOT_NOTE_THREAD] =
         settings->notes_threads && (site->in_go || site->action == SITE_GOROUTINE);
     specialization.slots[SLOT_SITE] = site_id;

@@ -18,6 +18,7 @@ struct program_settings {
     bool slow; /* calls are sent if they take threshold_ns, instead of being summed */
     uint64_t threshold_ns;
     bool stacks;
+    bool entry_stacks; /* a kernel function's stack is also taken at its entry */
     bool timed, histograms;
 
     bool walk_frames;

@@ -76,5 +76,9 @@ def test_a_call_hung_in_the_kernel_has_both_stacks(lab):
     wait_until(lambda: ") S " in Path(f"/proc/{target.pid}/stat").read_text(), "the next read")
     (call,) = tracer.stop().summary()["still_running"]
     assert call["tid"] == target.pid
-    assert "pipe_read" in ";".join(call["kernel_stack"])
+    stack = call["kernel_stack"]
+    assert "pipe_read" in ";".join(stack)
+    # The direct caller is the frame that a kretprobe hides.
+    assert stack[stack.index("vfs_read") + 1].lower().endswith("sys_read")
+    assert lab.as_kernel or "syscall_64" in stack[-1].lower()
     assert "read" in call["user_stack"][0]

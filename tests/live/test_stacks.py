@@ -314,5 +314,12 @@ def test_kernel_frames_are_named(lab):
     target = lab.start(fixture("stacks/frames-O2"))
     tracer = lab.trace("slow", "-p", target.pid, "-K", "-m", "0", "pipe_write")
     target.go("plain")
+    # The call is the one that answers, so it may not have returned yet.
+    tracer.expect(" pipe_write")
     (row,) = tracer.stop().slow_rows()
-    assert "vfs_write" in row.stack and not any(name.startswith("0x") for name in row.stack)
+    assert row.stack[0] == "pipe_write" and not any(name.startswith("0x") for name in row.stack)
+    # Without stack maps, a kernel that cannot unwind from a kretprobe gives only the caller.
+    if lab.as_kernel and len(row.stack) == 3:
+        assert row.stack[-1] == "[truncated]"
+    else:
+        assert "vfs_write" in row.stack and "[truncated]" not in row.stack
