@@ -91,8 +91,8 @@ INLINE int hit_begin(struct hit *hit, void *context)
 
     if (slot(SLOT_STEPPED))
         hit_count(hit, COUNTER_STEPPED_HITS);
-    else if (slot(SLOT_IN_KERNEL))
-        hit_count(hit, COUNTER_KERNEL_HITS);
+    else if (slot(SLOT_TRAPLESS))
+        hit_count(hit, COUNTER_TRAPLESS_HITS);
     else
         hit_count(hit, COUNTER_HITS);
     return !hit_skipped(hit, 0) && !hit_skipped(hit, 1) && !hit_skipped(hit, 2);

@@ -20,7 +20,7 @@ struct control {
 enum counter {
     COUNTER_HITS,
     COUNTER_STEPPED_HITS,
-    COUNTER_KERNEL_HITS,
+    COUNTER_TRAPLESS_HITS, /* in the kernel, or behind another program on the same breakpoint */
     COUNTER_SENT,
     COUNTER_SUMMED,
     COUNTER_MAP_FULL, /* the hit is lost */

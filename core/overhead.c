@@ -9,9 +9,9 @@
 #define TYPICAL_EMULATED_NS 1000
 #define TYPICAL_STEPPED_NS 12000
 #define MEASURE_ABOVE_SHARE 0.001
-/* As shares of an emulated trap: a BPF program's work, and the way into a kernel probe. */
+/* As shares of an emulated trap: a BPF program's work, and the way into it without a trap. */
 #define PROGRAM_SHARE 0.2
-#define KERNEL_PROBE_SHARE 0.1
+#define TRAPLESS_SHARE 0.1
 #define RECORD_NS 200
 #define STACK_BYTES_PER_NS 16
 
@@ -51,7 +51,7 @@ static double cost_since_update(const struct overhead *overhead, const uint64_t 
     const double each_ns[COUNTER_COUNT] = {
         [COUNTER_HITS] = trap->emulated_ns + program_ns,
         [COUNTER_STEPPED_HITS] = trap->stepped_ns + program_ns,
-        [COUNTER_KERNEL_HITS] = trap->emulated_ns * KERNEL_PROBE_SHARE + program_ns,
+        [COUNTER_TRAPLESS_HITS] = trap->emulated_ns * TRAPLESS_SHARE + program_ns,
         [COUNTER_SENT] = RECORD_NS + (double)overhead->stack_bytes / STACK_BYTES_PER_NS,
     };
 

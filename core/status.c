@@ -51,7 +51,7 @@ void status_refresh(struct tracer *tracer, bool final)
     status->elapsed_ns = (final ? tracer->stopped_ns : clock_now_ns()) - status->start_ns;
     status->events = tracer->delivered + counters[COUNTER_SUMMED];
     status->probe_hits =
-        counters[COUNTER_HITS] + counters[COUNTER_STEPPED_HITS] + counters[COUNTER_KERNEL_HITS];
+        counters[COUNTER_HITS] + counters[COUNTER_STEPPED_HITS] + counters[COUNTER_TRAPLESS_HITS];
     if (final && !status->events && !status->lost_events)
         status->silence = explain_silence(tracer);
 }

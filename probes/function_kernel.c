@@ -113,8 +113,10 @@ static int explain_absence(const struct symbol *symbols, size_t count, const cha
                          "no function %s in the kernel; did you mean %s? For user code, write "
                          "LIB:%s",
                          name, meant, name);
-    return error_set(ENOENT, "no function %s in the kernel; for user code, write LIB:%s", name,
-                     name);
+    return error_set(ENOENT,
+                     "no function %s in the kernel; for user code, write LIB:%s, as `oldtrace list "
+                     "PID %s` prints it",
+                     name, name, name);
 }
 
 int function_find_kernel(struct function_list *list, const char *spec)

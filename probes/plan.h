@@ -57,6 +57,7 @@ struct site {
     const char *label;           /* interned */
     int tag;                     /* for whoever planned the site */
     bool single_steps;           /* the kernel cannot emulate this instruction: a dear hit */
+    bool shares_trap;            /* with an earlier site, whose hits pay for it */
 
     struct operand args[SITE_ARGS];
     struct site_text texts[SITE_TEXTS];

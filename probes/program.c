@@ -68,8 +68,8 @@ static void fill_site(const struct site *site, struct specialization *out)
         out->slots[SLOT_SKIP_SPAN + i] = site->skips[i].high - site->skips[i].low;
     }
     fill_frame_operands(site, out->operands);
-    out->slots[SLOT_STEPPED] = site->single_steps;
-    out->slots[SLOT_IN_KERNEL] = !site_is_user(site);
+    out->slots[SLOT_STEPPED] = site->single_steps && !site->shares_trap;
+    out->slots[SLOT_TRAPLESS] = !site_is_user(site) || site->shares_trap;
     out->slots[SLOT_REENTERS] = site->reenters;
     out->slots[SLOT_CONTINUES] = site->continues;
     out->slots[SLOT_ABANDONS] = site->untimed;

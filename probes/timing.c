@@ -44,11 +44,15 @@ static int add_site(struct timing *timing, struct site site, enum site_action ac
                     const char *label)
 {
     uint64_t key[] = {(uintptr_t)site.module.file, site.address, (uintptr_t)label, action};
+    uint64_t trap[] = {(uintptr_t)site.module.file, site.address, site.kind};
 
     if (table_get(&timing->probed, key, sizeof(key)))
         return 0;
     site.action = action;
     site.label = label;
+    site.shares_trap = table_get(&timing->probed, trap, sizeof(trap));
+    if (!table_put(&timing->probed, trap, sizeof(trap), 0))
+        return error_no_memory();
     return table_put(&timing->probed, key, sizeof(key), 0) ? placement_append(timing->plan, &site)
                                                            : error_no_memory();
 }

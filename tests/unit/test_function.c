@@ -168,6 +168,24 @@ START_TEST(finds_every_return)
 }
 END_TEST
 
+START_TEST(a_shared_return_pays_for_one_trap)
+{
+    char *specs[] = {SELF ":t_leaf", SELF ":t_loads", SELF ":t_tails"};
+    struct function_request request = {.specs = specs, .count = ARRAY_SIZE(specs), .timed = true};
+    uint64_t shared_return = at("t_leaf").address + 4;
+    size_t sites = 0, sharing = 0;
+
+    plan_clear(&plan);
+    ck_assert_int_eq(function_plan(&plan, NULL, &request), 0);
+    for (size_t i = 0; i < plan.count; i++) {
+        sites += plan.sites[i].address == shared_return;
+        sharing += plan.sites[i].address == shared_return && plan.sites[i].shares_trap;
+    }
+    ck_assert_uint_ge(sites, ARRAY_SIZE(specs));
+    ck_assert_uint_eq(sharing, sites - 1);
+}
+END_TEST
+
 START_TEST(never_probes_data)
 {
     ck_assert_int_eq(plan_for("t_data", true), -ENOTSUP);
@@ -308,7 +326,7 @@ END_TEST
 
 SUITE_MAIN("function", slides_and_recovers_arguments, stays_when_in_doubt,
            avoids_what_kernels_mishandle, a_loop_to_the_entry_is_one_call, finds_every_return,
-           never_probes_data, refuses_what_it_cannot_follow, own_returns_stop_at_a_tail_call,
-           judges_uretprobes, splits_at_the_first_lone_colon, matches_names,
-           suggests_what_was_meant, a_glob_leaves_out_what_is_refused,
+           a_shared_return_pays_for_one_trap, never_probes_data, refuses_what_it_cannot_follow,
+           own_returns_stop_at_a_tail_call, judges_uretprobes, splits_at_the_first_lone_colon,
+           matches_names, suggests_what_was_meant, a_glob_leaves_out_what_is_refused,
            decoding_depends_on_exactly_its_bytes)
