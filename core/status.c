@@ -1,6 +1,9 @@
 #include "core/status.h"
 
+#include <stdlib.h>
+
 #include "compat/clock.h"
+#include "compat/text.h"
 
 static uint64_t excess(uint64_t more, uint64_t less)
 {
@@ -23,12 +26,39 @@ static const char *explain_silence(struct tracer *tracer)
     return tracer->tool->silence;
 }
 
+/* The master of a worker pool is the process that people find first, and it does nothing. */
+static const char *mention_children(struct tracer *tracer, const char *reason)
+{
+    size_t total = 0;
+
+    for (struct target *target = tracer->roster.first; target; target = target->next) {
+        pid_t *pids;
+        size_t count;
+
+        if (tracer->config->children || tracer->takes_all || tracer->program.file ||
+            !target->process || target->died_ns || process_children(target->process, &pids, &count))
+            continue;
+        total += count;
+        free(pids);
+    }
+    if (!reason || !total)
+        return reason;
+    return text_format("%s. If the work is done in its %zu child process%s, add --children", reason,
+                       total, total == 1 ? "" : "es");
+}
+
+static void read_counters(const struct tracer *tracer, uint64_t counters[COUNTER_COUNT])
+{
+    maps_counters(tracer->maps, counters);
+    counters[COUNTER_TRAPLESS_HITS] += tracer->perf_hits;
+}
+
 void status_refresh(struct tracer *tracer, bool final)
 {
     struct run_status *status = &tracer->status;
     uint64_t *lost = tracer->losses.counts, counters[COUNTER_COUNT];
 
-    maps_counters(tracer->maps, counters);
+    read_counters(tracer, counters);
     uint64_t missing = excess(counters[COUNTER_SENT], events_received(tracer->events));
     uint64_t dropped = events_dropped(tracer->events);
 
@@ -53,14 +83,14 @@ void status_refresh(struct tracer *tracer, bool final)
     status->probe_hits =
         counters[COUNTER_HITS] + counters[COUNTER_STEPPED_HITS] + counters[COUNTER_TRAPLESS_HITS];
     if (final && !status->events && !status->lost_events)
-        status->silence = explain_silence(tracer);
+        status->silence = mention_children(tracer, explain_silence(tracer));
 }
 
 double status_refresh_overhead(struct tracer *tracer)
 {
     uint64_t counters[COUNTER_COUNT];
 
-    maps_counters(tracer->maps, counters);
+    read_counters(tracer, counters);
     double percent = overhead_update(&tracer->overhead, &tracer->roster, counters);
     tracer->status.overhead_percent = overhead_percent(&tracer->overhead);
     return percent;

@@ -135,6 +135,7 @@ static void syscall_entered(void *context, long number)
     if (row)
         row->total.calls++;
     tracer->delivered++;
+    tracer->perf_hits++;
 }
 
 static void syscall_returned(void *context, long number, uint64_t duration_ns)
@@ -142,6 +143,7 @@ static void syscall_returned(void *context, long number, uint64_t duration_ns)
     struct tracer *tracer = context;
     struct row *row = row_of(tracer->tool->state, syscall_name(number));
 
+    tracer->perf_hits++;
     if (!row)
         return;
     row->total.time_ns += duration_ns;

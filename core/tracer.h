@@ -48,6 +48,7 @@ struct tracer {
     struct losses losses;
     struct overhead overhead;
     uint64_t delivered; /* events that did not come from BPF's sums */
+    uint64_t perf_hits; /* of tracepoints that perf records with no BPF program */
 
     struct maps *maps;
     struct events *events;

@@ -211,3 +211,10 @@ def test_python_workers_by_repeated_pids(lab, name):
     result = tracer.wait()
     check(result, [pids[1], pids[0]])
     assert result.summary()["end"] == "target_exit"
+
+
+def test_an_idle_master_points_to_its_workers(lab, tmp_path):
+    pool = Pool(lab, tmp_path, requests_each=REQUESTS)
+    tracer = lab.trace("calls", pool.master.pid)
+    pool.request()
+    assert "its 2 child processes, add --children" in tracer.stop().stderr

@@ -31,10 +31,12 @@ def test_system_calls_are_timed(lab):
     target = lab.start(fixture("script/syscalls"))
     tracer = lab.trace("calls", "-SL", "--format", "json", target.pid)
     elapsed_ns = int(target.go())
-    rows = {row["name"]: row for row in tracer.stop().json("call")}
+    result = tracer.stop()
+    rows = {row["name"]: row for row in result.json("call")}
     assert known({name: row["calls"] for name, row in rows.items()}) == OWN
     assert 100e6 <= rows["nanosleep"]["time_ns"] <= elapsed_ns
     assert rows["getppid"]["time_ns"] > 0
+    assert result.summary()["probe_hits"] >= 2 * sum(OWN.values())
 
 
 def test_two_tracers_do_not_disturb_each_other(lab):
