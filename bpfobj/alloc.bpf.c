@@ -63,18 +63,40 @@ INLINE int sample_by_bytes(const struct hit *hit, struct weight *weight)
     return 1;
 }
 
-/* False if a map is full. */
-INLINE int alloc_sum(const struct hit *hit, const struct weight *weight, uint64_t text)
+/* The kernel's walk is the quicker one, but fails if another stack has taken the bucket. */
+INLINE int stack_take(const struct hit *hit, uint32_t *detail, uint64_t *part)
 {
     struct walk walk;
 
+    if (slot(SLOT_STACK_MAP)) {
+        long id = helper_stack_id(hit->context, slot(MAP_USER_STACKS), STACK_ID_USER);
+
+        if (id >= 0) {
+            *detail = STACK_MAPPED + id;
+            *part = slot(SLOT_OWNS_FRAME) ? 0 : operand(hit->context, OPERAND_RETURN_ADDRESS);
+            return 1;
+        }
+    }
     if (!walk_stack(hit, &walk))
         return 0;
+    *detail = STACK_WALKED + walk.cut;
+    *part = walk.hash;
+    return 1;
+}
+
+/* False if a map is full. */
+INLINE int alloc_sum(const struct hit *hit, const struct weight *weight, uint64_t text)
+{
+    uint32_t detail;
+    uint64_t stack;
+
+    if (!stack_take(hit, &detail, &stack))
+        return 0;
     struct total_key key = total_key_for(hit, slot(SLOT_SITE));
-    key.detail = walk.cut;
+    key.detail = detail;
     key.parts[0] = text;
     key.parts[1] = operand(hit->context, ARG_KIND);
-    key.parts[2] = walk.hash;
+    key.parts[2] = stack;
     if (operand(hit->context, OPERAND_FAULTS))
         hit_count(hit, COUNTER_UNREADABLE);
 
@@ -96,8 +118,8 @@ PROGRAM("kprobe", alloc)
     if (!hit_begin(&hit, context))
         return 0;
     struct weight weight = {.objects = 1 << OBJECT_FRACTION_BITS,
-                            .bytes = operand(context, ARG_SIZE),
-                            .extra = operand(context, ARG_EXTRA)};
+                            .bytes = operand(context, ARG_SIZE)};
+    weight.extra = slot(SLOT_EXTRA_IS_SIZE) ? weight.bytes : operand(context, ARG_EXTRA);
     if (has_operand(ARG_FACTOR))
         weight.bytes *= operand(context, ARG_FACTOR) - operand(context, ARG_DEDUCT);
     if (slot(SLOT_SAMPLE_COUNT) && !sample_by_count(hit.counters, &weight))

@@ -228,7 +228,7 @@ PROGRAM("kprobe", slow_enter)
         call.registers[i] = registers->value[i];
     call.registers[CALL_SAVED_IP] = registers->value[CPU_IP];
     call.registers[CALL_SAVED_SP] = registers->value[CPU_SP];
-    if (slot(SLOT_ENTRY_STACK)) {
+    if (slot(SLOT_STACK_MAP)) {
         long id = helper_stack_id(context, slot(MAP_KERNEL_STACKS), 0);
 
         call.entry_stack = id >= 0 ? id + 1 : 0;

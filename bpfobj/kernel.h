@@ -11,6 +11,7 @@
 
 #define UPDATE_ANY 0
 #define UPDATE_NOEXIST 1
+#define STACK_ID_USER (1 << 8)
 
 static void *(*const helper_map_lookup)(uint64_t map, const void *key) = (void *)1;
 static long (*const helper_map_update)(uint64_t map, const void *key, const void *value,
@@ -24,7 +25,7 @@ static uint64_t (*const helper_tgid_tid)(void) = (void *)14;
 static long (*const helper_comm)(void *to, uint32_t size) = (void *)16;
 static long (*const helper_output)(void *context, uint64_t map, uint64_t cpu, const void *data,
                                    uint64_t size) = (void *)25;
-/* Linux 4.6: only behind SLOT_ENTRY_STACK. */
+/* Linux 4.6: only behind SLOT_STACK_MAP. */
 static long (*const helper_stack_id)(void *context, uint64_t map, uint64_t flags) = (void *)27;
 
 /* Volatile, so that each test of a slot sits next to its load, where the loader can fold it. */

@@ -27,8 +27,20 @@ PROGRAM("kprobe", method_enter)
         .texts = {first, second}, .owner = hit.tid, .check = operand(context, OPERAND_TEXT + 1)};
     struct place place = scope_of_owner(&hit, hit.tid);
     place.position = frame_open(&hit, &frame);
-    if (place.position)
+    if (!place.position)
+        return 0;
+
+    /* Frames above the thread's depth mean nothing, so one that was kept is simply written over. */
+    struct frame *spare = map_lookup(MAP_FRAMES, &place);
+    if (spare) {
+        frame.kept = spare->kept;
+        frame.start_ns = helper_time_ns();
+        *spare = frame;
+        hit_count(&hit, COUNTER_ENTERED);
+    } else {
+        frame.kept = entry_keep(&hit);
         frame_start(&hit, &place, &frame);
+    }
     return 0;
 }
 
@@ -68,6 +80,7 @@ PROGRAM("kprobe", method_leave)
 found:
     thread->depth = place.position;
     frame_close(&hit, frame);
-    map_delete(MAP_FRAMES, &place);
+    if (!frame->kept)
+        map_delete(MAP_FRAMES, &place);
     return 0;
 }

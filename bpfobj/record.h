@@ -39,7 +39,8 @@ struct counters {
     uint64_t value[COUNTER_COUNT];
     uint64_t random;
     uint64_t block_left, block_pick;
-    uint64_t padding[8];
+    uint64_t kept; /* map entries that are left in place for the next call */
+    uint64_t padding[7];
 };
 
 /* MAP_PROCESSES, by tgid. */
@@ -111,6 +112,18 @@ struct chunk {
     uint64_t frames[CHUNK_FRAMES]; /* innermost first; 0 ends them */
 };
 
+/* MAP_USER_STACKS, by the kernel's id. Innermost first; 0 ends them. */
+struct user_stack {
+    uint64_t frames[STACK_CHUNKS * CHUNK_FRAMES];
+};
+
+/* The detail of an allocation's total_key, which says what its stack part is. */
+enum {
+    STACK_WALKED, /* a hash in MAP_CHUNKS */
+    STACK_WALKED_CUT,
+    STACK_MAPPED, /* plus an id in MAP_USER_STACKS: the direct caller, if that stack lacks it */
+};
+
 /* From here on every key starts with a tgid, so that a dead process's entries can be found. */
 
 #define TOTAL_SYSCALL 0 /* in place of a label: parts[0] is the number */
@@ -121,7 +134,7 @@ struct total_key {
     uint32_t tgid;
     uint32_t id; /* a label for calls, a site for allocations */
     uint32_t shard;
-    uint32_t detail; /* a latency bucket + 1, or 1 for a stack that was cut short */
+    uint32_t detail; /* a latency bucket + 1, or STACK_* */
     uint64_t parts[3];
 };
 
@@ -179,7 +192,8 @@ struct frame {
     uint64_t owner_covered_ns, method_covered_ns; /* at the start */
     uint64_t check;                               /* what the leave must see too */
     uint32_t opened_owner, opened_method;         /* this call made the scope, and removes it */
-    uint64_t continues;                           /* it is about to jump to its own entry */
+    uint32_t continues;                           /* it is about to jump to its own entry */
+    uint32_t kept;                                /* the entry outlasts the call */
 };
 
 #define CALL_SAVED_IP 6

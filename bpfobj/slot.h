@@ -45,6 +45,7 @@ enum map_id {
     MAP_FRAMES,
     MAP_CALLS,
     MAP_KERNEL_STACKS,
+    MAP_USER_STACKS,
     MAP_COUNT,
 };
 
@@ -69,7 +70,10 @@ enum slot {
     SLOT_TIMED,
     SLOT_THRESHOLD,
     SLOT_STACKS,
-    SLOT_ENTRY_STACK, /* the one slot that turns on code which needs more than Linux 4.5 */
+    SLOT_STACK_MAP, /* the one slot that turns on code which needs more than Linux 4.5 */
+    SLOT_OWNS_FRAME,
+    SLOT_EXTRA_IS_SIZE,
+    SLOT_KEEP,
     SLOT_WALK_FRAMES,
     SLOT_SAMPLE_COUNT,
     SLOT_SAMPLE_BYTES,

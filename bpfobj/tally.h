@@ -85,8 +85,21 @@ INLINE struct place scope_of_method(const struct hit *hit, const struct frame *f
                           .position = frame->texts[0] * 3 + frame->texts[1]};
 }
 
+/*
+ * Whether a new entry may stay for the next call, which saves an insertion and a deletion each
+ * time. Nothing removes it when its thread ends, so only so many may.
+ */
+INLINE int entry_keep(const struct hit *hit)
+{
+    if (hit->counters->kept >= slot(SLOT_KEEP))
+        return 0;
+    hit->counters->kept++;
+    return 1;
+}
+
 /* Notes where the scope stands, making it if need be. Returns how deep this call is, or 0. */
-INLINE uint64_t scope_enter(const struct place *place, uint64_t *covered_ns, uint32_t *opened)
+INLINE uint64_t scope_enter(const struct hit *hit, const struct place *place, uint64_t *covered_ns,
+                            uint32_t *opened)
 {
     struct scope *scope = map_lookup(MAP_SCOPES, place);
 
@@ -95,7 +108,7 @@ INLINE uint64_t scope_enter(const struct place *place, uint64_t *covered_ns, uin
         return ++scope->depth;
     }
     struct scope fresh = {.depth = 1};
-    *opened = 1;
+    *opened = !entry_keep(hit);
     return map_insert(MAP_SCOPES, place, &fresh) ? 0 : 1;
 }
 
@@ -124,13 +137,13 @@ INLINE uint64_t frame_open(const struct hit *hit, struct frame *frame)
         return 0;
 
     struct place place = scope_of_owner(hit, frame->owner);
-    uint64_t depth = scope_enter(&place, &frame->owner_covered_ns, &frame->opened_owner);
+    uint64_t depth = scope_enter(hit, &place, &frame->owner_covered_ns, &frame->opened_owner);
     if (!depth) {
         hit_count(hit, COUNTER_UNTIMED);
         return 0;
     }
     place = scope_of_method(hit, frame);
-    if (!scope_enter(&place, &frame->method_covered_ns, &frame->opened_method))
+    if (!scope_enter(hit, &place, &frame->method_covered_ns, &frame->opened_method))
         hit_count(hit, COUNTER_UNTIMED);
     return depth;
 }

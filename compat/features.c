@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/bpf.h>
 #include <linux/filter.h>
+#include <linux/perf_event.h>
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stdio.h>
@@ -69,6 +70,22 @@ static bool try_read_user(void)
     };
 
     return program_loads(BPF_PROG_TYPE_KPROBE, code, ARRAY_SIZE(code));
+}
+
+/* At the usual depth, which kernel.perf_event_max_stack may forbid. */
+static bool try_stack_maps(void)
+{
+    union bpf_attr attr;
+
+    if (host_kills_for(SYS_bpf))
+        return false;
+    memset(&attr, 0, sizeof(attr));
+    attr.map_type = BPF_MAP_TYPE_STACK_TRACE;
+    attr.key_size = sizeof(uint32_t);
+    attr.value_size = PERF_MAX_STACK_DEPTH * sizeof(uint64_t);
+    attr.max_entries = 1;
+    int fd = (int)syscall(SYS_bpf, BPF_MAP_CREATE, &attr, sizeof(attr));
+    return fd >= 0 && close(fd) == 0;
 }
 
 static bool try_tracepoint_programs(void)
@@ -199,6 +216,7 @@ static const struct {
     unsigned major, minor;
     bool (*try)(void);
 } FEATURES[FEATURE_COUNT] = {
+    [FEATURE_STACK_MAPS] = {"stack_maps", 4, 6, try_stack_maps},
     [FEATURE_TRACEPOINT_PROGRAMS] = {"tracepoint_programs", 4, 7, try_tracepoint_programs},
     [FEATURE_KRETPROBE_MAXACTIVE] = {"kretprobe_maxactive", 4, 12, try_maxactive},
     [FEATURE_EMULATED_PUSH] = {"emulated_push", 4, 16, try_emulated_push},

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 enum feature {
+    FEATURE_STACK_MAPS,           /* 4.6 */
     FEATURE_TRACEPOINT_PROGRAMS,  /* 4.7 */
     FEATURE_KRETPROBE_MAXACTIVE,  /* 4.12 */
     FEATURE_EMULATED_PUSH,        /* 4.16: a uprobe on push needs no single step */

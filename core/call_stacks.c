@@ -56,7 +56,7 @@ bool call_stack_kernel_needs_entry(void)
         has_orc |= strncmp(symbols[i].name + strspn(symbols[i].name, "_"), "orc_", 4) == 0;
         has_old_trampoline |= strcmp(symbols[i].name, "kretprobe_trampoline") == 0;
     }
-    return has_orc && has_old_trampoline && features_allow(4, 6);
+    return has_orc && has_old_trampoline && feature_available(FEATURE_STACK_MAPS);
 }
 
 /* The trampoline may stand in for the direct caller, which was seen at the function's entry. */

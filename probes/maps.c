@@ -46,6 +46,8 @@ static const struct shape shapes[MAP_COUNT] = {
     [MAP_CALLS] = HASH("open calls", struct place, struct call, 32768),
     [MAP_KERNEL_STACKS] = {"kernel stacks", BPF_MAP_TYPE_STACK_TRACE, sizeof(uint32_t),
                            sizeof(struct kernel_stack), 16384},
+    [MAP_USER_STACKS] = {"quickly walked stacks", BPF_MAP_TYPE_STACK_TRACE, sizeof(uint32_t),
+                         sizeof(struct user_stack), 8192},
 };
 
 struct maps {
@@ -106,6 +108,11 @@ int maps_fd(struct maps *maps, enum map_id map)
     maps->entries[map] = entries;
     maps->fds[map] = fd;
     return fd;
+}
+
+uint32_t maps_room(struct maps *maps, enum map_id map)
+{
+    return maps_fd(maps, map) < 0 ? 0 : maps->entries[map];
 }
 
 bool maps_lookup(const struct maps *maps, enum map_id map, const void *key, void *value)

@@ -13,6 +13,8 @@ struct maps;
 int maps_open(struct maps **maps);
 void maps_close(struct maps *maps);
 int maps_fd(struct maps *maps, enum map_id map);
+/* How many entries a hash map was made for, or 0 if it cannot be made. */
+uint32_t maps_room(struct maps *maps, enum map_id map);
 
 /* These treat a map that was never made as empty. */
 bool maps_lookup(const struct maps *maps, enum map_id map, const void *key, void *value);

@@ -60,6 +60,7 @@ struct site {
     bool shares_trap;            /* with an earlier site, whose hits pay for it */
 
     struct operand args[SITE_ARGS];
+    bool extra_is_size; /* ALLOC_EXTRA is the same as ALLOC_SIZE, and need not be read again */
     struct site_text texts[SITE_TEXTS];
     struct site_skip skips[SITE_SKIPS];
 

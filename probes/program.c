@@ -2,6 +2,7 @@
 
 #include <bpf/bpf.h>
 #include <stdlib.h>
+#include <sys/sysinfo.h>
 
 #include "compat/error.h"
 #include "compat/features.h"
@@ -10,6 +11,8 @@
 #include "symbolize/go_binary.h"
 
 #define VERIFIER_LOG_BYTES (8 << 20)
+/* The part of the map of scopes that entries of finished calls may take. */
+#define KEPT_SHARE 8
 
 _Static_assert(sizeof(struct partner) == sizeof(struct scope), "they share a map");
 _Static_assert(SITE_ARGS == OPERAND_ARG_COUNT, "a site's args are operands");
@@ -70,6 +73,8 @@ static void fill_site(const struct site *site, struct specialization *out)
     fill_frame_operands(site, out->operands);
     out->slots[SLOT_STEPPED] = site->single_steps && !site->shares_trap;
     out->slots[SLOT_TRAPLESS] = !site_is_user(site) || site->shares_trap;
+    out->slots[SLOT_OWNS_FRAME] = site->owns_frame;
+    out->slots[SLOT_EXTRA_IS_SIZE] = site->extra_is_size;
     out->slots[SLOT_REENTERS] = site->reenters;
     out->slots[SLOT_CONTINUES] = site->continues;
     out->slots[SLOT_ABANDONS] = site->untimed;
@@ -166,7 +171,10 @@ int program_load(struct maps *maps, const struct program_settings *settings,
 
     fill_settings(settings, specialization.slots);
     fill_site(site, &specialization);
-    specialization.slots[SLOT_ENTRY_STACK] = settings->entry_stacks && !site_is_user(site);
+    specialization.slots[SLOT_STACK_MAP] =
+        site_is_user(site) ? settings->stack_map : settings->entry_stacks;
+    if (settings->timed)
+        specialization.slots[SLOT_KEEP] = maps_room(maps, MAP_SCOPES) / KEPT_SHARE / get_nprocs();
     specialization.slots[SLOT_NOTE_THREAD] =
         settings->notes_threads && (site->in_go || site->action == SITE_GOROUTINE);
     specialization.slots[SLOT_SITE] = site_id;

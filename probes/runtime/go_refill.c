@@ -54,6 +54,7 @@ static void weigh_by_span(struct site *site, enum tag tag, struct span span, str
     site->tag = tag;
     site->args[ALLOC_SIZE] = size;
     site->args[ALLOC_EXTRA] = size;
+    site->extra_is_size = true;
     site->args[ALLOC_FACTOR] = span.slots;
     site->args[ALLOC_DEDUCT] = span.used;
     site->args[ALLOC_KIND] = span.class;

@@ -15,6 +15,8 @@ from harness import Lab, Result
 
 UNTRACED = "untraced"
 TIMEOUT = 300
+# bpftrace now and then misses a SIGINT.
+RESEND_SECONDS = 20
 
 
 @dataclass
@@ -121,6 +123,8 @@ class Bench:
         tracer = self.lab.launch(*arguments, program=program, env=tool.env)
         tracer.expect(tool.ready, TIMEOUT)
         attached = time.monotonic()
+        # ugc says that it is tracing before it has opened its rings.
+        time.sleep(0.2)
 
         work = workload(operations)
         # BCC and bpftrace drop the events that they have not read by the time they are stopped.
@@ -128,9 +132,11 @@ class Bench:
         peak = peak_bytes(tracer.pid)
         exit_notice = os.pidfd_open(tracer.pid)
         stopped = time.monotonic()
-        tracer.signal(signal.SIGINT)
         # Popen's own wait polls, which would round the time up.
-        select.select([exit_notice], [], [], TIMEOUT)
+        for _ in range(TIMEOUT // RESEND_SECONDS):
+            tracer.signal(signal.SIGINT)
+            if select.select([exit_notice], [], [], RESEND_SECONDS)[0]:
+                break
         os.close(exit_notice)
         detached = time.monotonic()
         result = tracer.wait(timeout=1)
