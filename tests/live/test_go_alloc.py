@@ -1,5 +1,7 @@
 """Go's allocations, against what the workload and the runtime counted."""
 
+from collections import Counter
+
 import pytest
 
 from go_builds import LONG, SHORT, SPECIALISED, altered, builds, minor, observe, program, work
@@ -71,6 +73,19 @@ def test_both_unwinders_give_the_same_stacks(lab, build):
     truth = work(target, "exact 1")
     by_kernel, by_user = (tracer.stop().folded() for tracer in tracers)
     assert by_kernel == by_user and sum(by_user.values()) == truth["mallocs"][0]
+
+
+@builds(["debian-stripped"], [SPECIALISED])
+def test_stacks_that_collide_stay_apart_and_deep_ones_are_marked(lab, build):
+    target = lab.start(program(build))
+    tracer = lab.trace(*ALLOC, "-s", 1, "-i", "siteNode", "-p", target.pid)
+    # So many stacks in the 8,192 buckets of a stack map make some sixty collisions.
+    work(target, "paths 10")
+    work(target, "deep 100")
+    result = tracer.stop()
+    ends = Counter((row["stack"][-1], row["objects"]) for row in result.json("alloc"))
+    assert ends == {("runtime.goexit", 1): 2**10, ("[truncated]", 1): 1}
+    assert result.summary()["losses"]["cut_stacks"] == 1
 
 
 @pytest.mark.host_only
