@@ -88,11 +88,15 @@ static bool try_stack_maps(void)
     return fd >= 0 && close(fd) == 0;
 }
 
+/*
+ * Up to 4.14 a tracepoint holds one program for the whole host, which any other tracer's exit may
+ * detach. Trying a second could do that to someone else, so this asks for a type that came later.
+ */
 static bool try_tracepoint_programs(void)
 {
     const struct bpf_insn code[] = {RETURN_ZERO};
 
-    return program_loads(BPF_PROG_TYPE_TRACEPOINT, code, ARRAY_SIZE(code));
+    return program_loads(BPF_PROG_TYPE_RAW_TRACEPOINT, code, ARRAY_SIZE(code));
 }
 
 /* Trying the syntax is no test: an older kernel accepts it, and makes a probe of another name. */
@@ -217,7 +221,7 @@ static const struct {
     bool (*try)(void);
 } FEATURES[FEATURE_COUNT] = {
     [FEATURE_STACK_MAPS] = {"stack_maps", 4, 6, try_stack_maps},
-    [FEATURE_TRACEPOINT_PROGRAMS] = {"tracepoint_programs", 4, 7, try_tracepoint_programs},
+    [FEATURE_TRACEPOINT_PROGRAMS] = {"tracepoint_programs", 4, 17, try_tracepoint_programs},
     [FEATURE_KRETPROBE_MAXACTIVE] = {"kretprobe_maxactive", 4, 12, try_maxactive},
     [FEATURE_EMULATED_PUSH] = {"emulated_push", 4, 16, try_emulated_push},
     [FEATURE_UPROBE_PMU] = {"uprobe_pmu", 4, 17, try_uprobe_pmu},

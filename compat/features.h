@@ -5,7 +5,7 @@
 
 enum feature {
     FEATURE_STACK_MAPS,           /* 4.6 */
-    FEATURE_TRACEPOINT_PROGRAMS,  /* 4.7 */
+    FEATURE_TRACEPOINT_PROGRAMS,  /* 4.17: several on one tracepoint */
     FEATURE_KRETPROBE_MAXACTIVE,  /* 4.12 */
     FEATURE_EMULATED_PUSH,        /* 4.16: a uprobe on push needs no single step */
     FEATURE_UPROBE_PMU,           /* 4.17 */

@@ -48,7 +48,7 @@ static const char *php_explain_silence(struct tracee *tracee, enum activity acti
     if (tracee->process && switched_off(tracee))
         return SWITCHED_OFF;
     return "no function that is written in PHP ran, or USE_ZEND_DTRACE=1 was not set; trace while "
-           "it is busy, and add --children for the workers of a php-fpm master";
+           "it is busy";
 }
 
 const struct runtime runtime_php = {

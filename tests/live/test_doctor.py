@@ -27,7 +27,8 @@ def test_one_screen_ends_in_the_self_test(lab):
 
 def test_features_are_those_of_the_kernel(lab):
     since = {
-        "tracepoint_programs": (4, 7),
+        "stack_maps": (4, 6),
+        "tracepoint_programs": (4, 17),
         "kretprobe_maxactive": (4, 12),
         "emulated_push": (4, 16),
         "uprobe_pmu": (4, 17),

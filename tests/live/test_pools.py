@@ -77,9 +77,11 @@ class Pool:
             return int(re.search(rb"worker (\d+)", answer.read())[1])
 
 
-def inherits(lab):
+def inherits(lab, tracer):
     """Whether a child has its parent's probes from the start. Otherwise it gets its own, later."""
-    return lab.kernel >= (4, 14)
+    # Long-term kernels got the mend of 4.14 too, at some point that only a trial can tell.
+    backported = lab.kernel >= (4, 9) and "tracefs, inherited" in tracer.stderr.text
+    return lab.kernel >= (4, 14) or backported
 
 
 def await_probes(tracer, pid):
@@ -90,7 +92,7 @@ def serve(lab, pool, tracer):
     """Makes the requests, and returns who answered each."""
     answered = []
     for _ in range(REQUESTS):
-        if not inherits(lab):
+        if not inherits(lab, tracer):
             for worker in pool.fresh_workers(answered):
                 await_probes(tracer, worker)
         answered.append(pool.request())
@@ -142,13 +144,13 @@ def test_php_workers_by_repeated_pids(lab, tmp_path):
 
 
 def test_the_master_alone_points_to_its_workers(lab, tmp_path):
-    pool = Pool(lab, tmp_path)
+    pool = Pool(lab, tmp_path, requests_each=REQUESTS)
     tracer = lab.trace("calls", *JSON, pool.master.pid)
     for _ in range(5):
         pool.request()
     result = tracer.stop()
     assert not counts(result)
-    assert "--children" in result.summary()["silence"]
+    assert "its 2 child processes, add --children" in result.summary()["silence"]
 
 
 def check_gc(result, pids):
@@ -188,7 +190,7 @@ def test_a_forking_python_server(lab, name):
     server, stranger = (lab.start(PYTHON, "-S", fixture("pool/server.py")) for _ in range(2))
     tracer = lab.trace(*arguments, *JSON, "-v", "--children", "-p", server.pid)
     # Events for system calls are inherited on every kernel.
-    late = not inherits(lab) and name != "syscalls"
+    late = not inherits(lab, tracer) and name != "syscalls"
     ask(stranger)
     pids = [ask(server, tracer if late else None) for _ in range(4)]
     result = tracer.stop()
@@ -211,10 +213,3 @@ def test_python_workers_by_repeated_pids(lab, name):
     result = tracer.wait()
     check(result, [pids[1], pids[0]])
     assert result.summary()["end"] == "target_exit"
-
-
-def test_an_idle_master_points_to_its_workers(lab, tmp_path):
-    pool = Pool(lab, tmp_path, requests_each=REQUESTS)
-    tracer = lab.trace("calls", pool.master.pid)
-    pool.request()
-    assert "its 2 child processes, add --children" in tracer.stop().stderr

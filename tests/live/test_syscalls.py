@@ -71,6 +71,6 @@ def test_what_a_full_ring_loses_is_counted(lab, options):
     result = tracer.wait()
     calls = {row["name"]: row["calls"] for row in result.json("call")}
     lost = result.summary()["lost_events"]
-    assert (lost > 0) == (lab.kernel < (4, 7))
+    assert (lost > 0) == (lab.kernel < (4, 17))
     # Around the flood: up to two reads, a write and the exit.
     assert flood + 2 <= sum(calls.values()) + lost <= flood + 4
