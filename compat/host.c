@@ -192,6 +192,15 @@ static int read_lockdown(char **text)
     return err;
 }
 
+static bool booted_with(const char *argument)
+{
+    char *text;
+    bool found = !file_read(AT_FDCWD, "/proc/cmdline", &text, NULL) && strstr(text, argument);
+
+    free(text);
+    return found;
+}
+
 const char *host_lockdown(void)
 {
     static const char *const MODES[] = {"integrity", "confidentiality"};
@@ -199,7 +208,9 @@ const char *host_lockdown(void)
     char *text;
 
     if (read_lockdown(&text))
-        return NULL;
+        return host_kernel_code() >= kernel_code(5, 4, 0) && booted_with("lockdown=confidentiality")
+                   ? "confidentiality"
+                   : NULL;
     /* The file lists every mode, with the current one in brackets. */
     const char *current = strchr(text, '[');
     for (size_t i = 0; current && i < ARRAY_SIZE(MODES); i++) {

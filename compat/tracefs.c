@@ -54,6 +54,12 @@ static int find_or_mount(void)
 
     if (fd >= 0)
         return fd;
+    /*
+     * A kernel that was booted into lockdown keeps no mount of its own. Ours would be the last, and
+     * Linux 6.12 corrupts its memory when that goes.
+     */
+    if (host_is_confidential())
+        return -EPERM;
     int mounted = mount_privately("tracefs");
     if (mounted >= 0) {
         log_verbose("tracefs is not mounted: using a private mount");

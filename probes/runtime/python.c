@@ -87,8 +87,7 @@ static const char *python_explain_silence(struct tracee *tracee, enum activity a
     if (minor_version(tracee) > 11)
         return "Python's function probes have been dead since 3.12; use Python 3.11 or older";
     return "no Python function was called (C functions do not count); trace while the program is "
-           "busy, add --children for the workers of a forking server, or see its system calls "
-           "with -S";
+           "busy, or see its system calls with -S";
 }
 
 const struct runtime runtime_python = {

@@ -220,8 +220,7 @@ static const char *ruby_explain_silence(struct tracee *tracee, enum activity act
                "longer, or while the program is busy";
     if (activity == ACTIVITY_CALLS && lacks_tracepoint(tracee, RUBY_EVENT_CALL))
         return NO_TRACEPOINT;
-    return "no Ruby code ran; trace while the program is busy, and add --children for the workers "
-           "of a forking server";
+    return "no Ruby code ran; trace while the program is busy";
 }
 
 const struct runtime runtime_ruby = {
