@@ -5,8 +5,9 @@
 #define FIRST_RUNS 48
 #define MAX_RUNS 512
 #define MAX_SITES 1024
-/* A thread that is in no cycle is looked at after this many refills. */
-#define REFILLS_BETWEEN_LOOKS 4
+/* A look is dear, so a thread that is in no cycle gets one after ever more refills. */
+#define LEAST_REFILLS_BETWEEN_LOOKS 4
+#define MOST_REFILLS_BETWEEN_LOOKS 32
 
 struct site_key {
     uint64_t cycle;
@@ -114,8 +115,14 @@ static void look(struct cycle_watch *watch, struct hotspot *jvm)
 void cycle_watch_refill(struct cycle_watch *watch, struct hotspot *jvm,
                         const struct hotspot_object *object, uint64_t start, uint64_t size)
 {
-    if (watch->start && (watch->cycle.count || watch->refills++ % REFILLS_BETWEEN_LOOKS == 0))
+    if (watch->start && (watch->cycle.count || !watch->refills_to_look--)) {
         look(watch, jvm);
+        if (watch->cycle.count)
+            watch->vain_looks = 0;
+        else if (LEAST_REFILLS_BETWEEN_LOOKS + watch->vain_looks < MOST_REFILLS_BETWEEN_LOOKS)
+            watch->vain_looks++;
+        watch->refills_to_look = LEAST_REFILLS_BETWEEN_LOOKS + watch->vain_looks - 1;
+    }
     watch->first = *object;
     watch->start = start;
     watch->size = size;

@@ -28,7 +28,7 @@ struct cycle_watch {
     struct cycle cycle;
     struct hotspot_object first; /* in the buffer that it is filling */
     uint64_t start, size;
-    unsigned refills;
+    unsigned refills_to_look, vain_looks;
     bool doubted;
 };
 

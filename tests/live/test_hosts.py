@@ -287,7 +287,9 @@ def free_bytes():
 
 @pytest.mark.boot("manycpus")
 def test_256_possible_cpus_with_holes(lab, target):
-    assert Path("/sys/devices/system/cpu/possible").read_text() == "0-255\n"
+    # Newer kernels allow only the CPUs that the firmware lists.
+    possible = "0-255\n" if KERNEL < (6, 9) else "0-3\n"
+    assert Path("/sys/devices/system/cpu/possible").read_text() == possible
     with setting(cpu_switch(1), 0):
         before = free_bytes()
         tracer = lab.trace("slow", "-m", 0, "-p", target.pid, "subject:take_step")

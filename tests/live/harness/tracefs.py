@@ -7,6 +7,8 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Optional
 
+from .environment import BOOT
+
 CLONE_NEWNS = 0x20000
 MS_REC = 0x4000
 MS_PRIVATE = 0x40000
@@ -36,6 +38,9 @@ def _directory() -> int:
 def tracefs_probes(pid: Optional[int] = None) -> list[str]:
     """The lines of uprobe_events and kprobe_events: all, or those of one oldtrace process."""
     lines: list[str] = []
+    # There tracefs has no files, and unmounting it crashes Linux 6.12.
+    if BOOT == "lockdown":
+        return lines
     for name in ("uprobe_events", "kprobe_events"):
         try:
             descriptor = os.open(name, os.O_RDONLY, dir_fd=_directory())
