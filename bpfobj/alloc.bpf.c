@@ -63,40 +63,18 @@ INLINE int sample_by_bytes(const struct hit *hit, struct weight *weight)
     return 1;
 }
 
-/* The kernel's walk is the quicker one, but fails if another stack has taken the bucket. */
-INLINE int stack_take(const struct hit *hit, uint32_t *detail, uint64_t *part)
-{
-    struct walk walk;
-
-    if (slot(SLOT_STACK_MAP)) {
-        long id = helper_stack_id(hit->context, slot(MAP_USER_STACKS), STACK_ID_USER);
-
-        if (id >= 0) {
-            *detail = STACK_MAPPED + id;
-            *part = slot(SLOT_OWNS_FRAME) ? 0 : operand(hit->context, OPERAND_RETURN_ADDRESS);
-            return 1;
-        }
-    }
-    if (!walk_stack(hit, &walk))
-        return 0;
-    *detail = STACK_WALKED + walk.cut;
-    *part = walk.hash;
-    return 1;
-}
-
 /* False if a map is full. */
 INLINE int alloc_sum(const struct hit *hit, const struct weight *weight, uint64_t text)
 {
-    uint32_t detail;
-    uint64_t stack;
+    struct walk walk;
 
-    if (!stack_take(hit, &detail, &stack))
+    if (!walk_stack(hit, &walk))
         return 0;
     struct total_key key = total_key_for(hit, slot(SLOT_SITE));
-    key.detail = detail;
+    key.detail = walk.cut;
     key.parts[0] = text;
     key.parts[1] = operand(hit->context, ARG_KIND);
-    key.parts[2] = stack;
+    key.parts[2] = walk.hash;
     if (operand(hit->context, OPERAND_FAULTS))
         hit_count(hit, COUNTER_UNREADABLE);
 

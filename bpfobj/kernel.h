@@ -11,7 +11,6 @@
 
 #define UPDATE_ANY 0
 #define UPDATE_NOEXIST 1
-#define STACK_ID_USER (1 << 8)
 
 static void *(*const helper_map_lookup)(uint64_t map, const void *key) = (void *)1;
 static long (*const helper_map_update)(uint64_t map, const void *key, const void *value,

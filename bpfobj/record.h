@@ -112,18 +112,6 @@ struct chunk {
     uint64_t frames[CHUNK_FRAMES]; /* innermost first; 0 ends them */
 };
 
-/* MAP_USER_STACKS, by the kernel's id. Innermost first; 0 ends them. */
-struct user_stack {
-    uint64_t frames[STACK_CHUNKS * CHUNK_FRAMES];
-};
-
-/* The detail of an allocation's total_key, which says what its stack part is. */
-enum {
-    STACK_WALKED, /* a hash in MAP_CHUNKS */
-    STACK_WALKED_CUT,
-    STACK_MAPPED, /* plus an id in MAP_USER_STACKS: the direct caller, if that stack lacks it */
-};
-
 /* From here on every key starts with a tgid, so that a dead process's entries can be found. */
 
 #define TOTAL_SYSCALL 0 /* in place of a label: parts[0] is the number */
@@ -134,7 +122,7 @@ struct total_key {
     uint32_t tgid;
     uint32_t id; /* a label for calls, a site for allocations */
     uint32_t shard;
-    uint32_t detail; /* a latency bucket + 1, or STACK_* */
+    uint32_t detail; /* a latency bucket + 1, or 1 for a stack that was cut short */
     uint64_t parts[3];
 };
 

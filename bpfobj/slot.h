@@ -45,7 +45,6 @@ enum map_id {
     MAP_FRAMES,
     MAP_CALLS,
     MAP_KERNEL_STACKS,
-    MAP_USER_STACKS,
     MAP_COUNT,
 };
 
@@ -71,7 +70,6 @@ enum slot {
     SLOT_THRESHOLD,
     SLOT_STACKS,
     SLOT_STACK_MAP, /* the one slot that turns on code which needs more than Linux 4.5 */
-    SLOT_OWNS_FRAME,
     SLOT_EXTRA_IS_SIZE,
     SLOT_KEEP,
     SLOT_WALK_FRAMES,

@@ -1,6 +1,6 @@
 /*
  * Walks frame pointers and stores the stack in MAP_CHUNKS. Unlike a stack map, this works on 4.5,
- * tells a whole stack from a cut one, and has no buckets for stacks to collide in.
+ * keeps the direct caller at a function's entry, and has no buckets for stacks to collide in.
  */
 #pragma once
 

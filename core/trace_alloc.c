@@ -1,8 +1,6 @@
 /* Turns BPF's sums and sampled stacks into allocations with names. */
-#include "compat/array.h"
 #include "compat/clock.h"
 #include "compat/error.h"
-#include "compat/features.h"
 #include "compat/text.h"
 #include "core/arm.h"
 #include "core/totals.h"
@@ -96,9 +94,6 @@ static int plan_alloc(struct tracer *tracer, const struct runtime *runtime, stru
     settings->walk_frames =
         !method.needs_hits &&
         (trace->unwind == UNWIND_AUTO ? method.frame_pointers : trace->unwind == UNWIND_KERNEL);
-    /* Only in Go can the names tell whether a stack from the kernel is whole. */
-    settings->stack_map =
-        settings->walk_frames && runtime == &runtime_go && feature_available(FEATURE_STACK_MAPS);
     settings->sample_count = trace->sample;
     settings->sample_bytes = method.sample_bytes && !request.exact;
     allocs->sampled_by_bytes |= settings->sample_bytes;
@@ -255,27 +250,6 @@ static void name_chunks(struct tracer *tracer, struct space *space, uint64_t has
     }
 }
 
-/* At a function's entry the kernel misses the direct caller, unless it sees a push of rbp there. */
-static void name_mapped(struct tracer *tracer, struct space *space, uint32_t id, uint64_t caller,
-                        struct stack *stack)
-{
-    struct user_stack mapped;
-    const uint64_t *frames = mapped.frames;
-    size_t count = 0;
-
-    stack->cut = !maps_lookup(tracer->maps, MAP_USER_STACKS, &id, &mapped);
-    for (; !stack->cut && count < ARRAY_SIZE(mapped.frames) && frames[count]; count++) {
-        if (!space_push_frame(space, frames[count], count > 0, stack))
-            return;
-        if (!count && caller && caller != frames[1] &&
-            !space_push_frame(space, caller, true, stack))
-            return;
-    }
-    /* Every goroutine and every thread of Go's starts in the runtime. */
-    stack->cut |= count == ARRAY_SIZE(mapped.frames) || !stack->depth ||
-                  strncmp(stack->frames[stack->depth - 1], "runtime.", strlen("runtime."));
-}
-
 static int take_gain(struct tracer *tracer, struct target *target, const struct total_key *key,
                      const struct total *gain)
 {
@@ -289,11 +263,8 @@ static int take_gain(struct tracer *tracer, struct target *target, const struct 
     struct allocation allocation = allocation_at(site->site, gain->sums, &stack);
     allocation.class_name = key->parts[0] ? maps_text(tracer->maps, key->parts[0]) : NULL;
     allocation.kind = key->parts[1];
-    if (key->detail >= STACK_MAPPED)
-        name_mapped(tracer, target->space, key->detail - STACK_MAPPED, key->parts[2], &stack);
-    else
-        name_chunks(tracer, target->space, key->parts[2], &stack);
-    stack.cut |= key->detail == STACK_WALKED_CUT;
+    name_chunks(tracer, target->space, key->parts[2], &stack);
+    stack.cut |= key->detail;
     return take(tracer, target, &allocation);
 }
 

@@ -46,8 +46,6 @@ static const struct shape shapes[MAP_COUNT] = {
     [MAP_CALLS] = HASH("open calls", struct place, struct call, 32768),
     [MAP_KERNEL_STACKS] = {"kernel stacks", BPF_MAP_TYPE_STACK_TRACE, sizeof(uint32_t),
                            sizeof(struct kernel_stack), 16384},
-    [MAP_USER_STACKS] = {"quickly walked stacks", BPF_MAP_TYPE_STACK_TRACE, sizeof(uint32_t),
-                         sizeof(struct user_stack), 8192},
 };
 
 struct maps {

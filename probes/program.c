@@ -73,7 +73,6 @@ static void fill_site(const struct site *site, struct specialization *out)
     fill_frame_operands(site, out->operands);
     out->slots[SLOT_STEPPED] = site->single_steps && !site->shares_trap;
     out->slots[SLOT_TRAPLESS] = !site_is_user(site) || site->shares_trap;
-    out->slots[SLOT_OWNS_FRAME] = site->owns_frame;
     out->slots[SLOT_EXTRA_IS_SIZE] = site->extra_is_size;
     out->slots[SLOT_REENTERS] = site->reenters;
     out->slots[SLOT_CONTINUES] = site->continues;
@@ -171,8 +170,7 @@ int program_load(struct maps *maps, const struct program_settings *settings,
 
     fill_settings(settings, specialization.slots);
     fill_site(site, &specialization);
-    specialization.slots[SLOT_STACK_MAP] =
-        site_is_user(site) ? settings->stack_map : settings->entry_stacks;
+    specialization.slots[SLOT_STACK_MAP] = settings->entry_stacks && !site_is_user(site);
     if (settings->timed)
         specialization.slots[SLOT_KEEP] = maps_room(maps, MAP_SCOPES) / KEPT_SHARE / get_nprocs();
     specialization.slots[SLOT_NOTE_THREAD] =

@@ -22,7 +22,6 @@ struct program_settings {
     bool timed, histograms;
 
     bool walk_frames;
-    bool stack_map; /* the kernel tries the walk first */
     uint64_t sample_count;
     bool sample_bytes;
 };

@@ -76,10 +76,9 @@ def test_both_unwinders_give_the_same_stacks(lab, build):
 
 
 @builds(["debian-stripped"], [SPECIALISED])
-def test_stacks_that_collide_stay_apart_and_deep_ones_are_marked(lab, build):
+def test_many_stacks_stay_apart_and_deep_ones_are_marked(lab, build):
     target = lab.start(program(build))
     tracer = lab.trace(*ALLOC, "-s", 1, "-i", "siteNode", "-p", target.pid)
-    # So many stacks in the 8,192 buckets of a stack map make some sixty collisions.
     work(target, "paths 10")
     work(target, "deep 100")
     result = tracer.stop()
