@@ -17,6 +17,8 @@ UNTRACED = "untraced"
 TIMEOUT = 300
 # bpftrace now and then misses a SIGINT.
 RESEND_SECONDS = 20
+# Before every run. ugc says that it is tracing before it has opened its rings.
+SETTLE_SECONDS = 0.2
 
 
 @dataclass
@@ -108,6 +110,7 @@ class Bench:
         for number in range(self.rounds(rounds)):
             for turn in turns:
                 if turn is None:
+                    time.sleep(SETTLE_SECONDS)
                     work = workload(self.size(size))
                     samples[UNTRACED].append(Sample(work.nanoseconds / work.operations))
                 elif turn.max_rounds is None or number < turn.max_rounds:
@@ -123,8 +126,7 @@ class Bench:
         tracer = self.lab.launch(*arguments, program=program, env=tool.env)
         tracer.expect(tool.ready, TIMEOUT)
         attached = time.monotonic()
-        # ugc says that it is tracing before it has opened its rings.
-        time.sleep(0.2)
+        time.sleep(SETTLE_SECONDS)
 
         work = workload(operations)
         # BCC and bpftrace drop the events that they have not read by the time they are stopped.

@@ -155,7 +155,8 @@ def load_service(
     ]
     # The JIT compiler and the heap's size need time to settle.
     workload(bench.size(100_000))
-    samples = bench.compare(workload, tools, 15_000, rounds=15)
+    # The effect is smaller than the machine's drift, so the rounds are many and short.
+    samples = bench.compare(workload, tools, 8_000, rounds=45)
     for name in ("alloc", "gc", FLOOR):
         shares = ratio(series(samples, UNTRACED), series(samples, name))
         report.goal(
@@ -356,7 +357,7 @@ def functions(bench: Bench, report: Report) -> None:
         target = bench.lab.start(program, "functions", count)
         arguments = ["calls", "--func", f"{program}:step_{glob}"]
         tools = [oldtrace(target.pid, arguments, sums(r"step_\d+ +(\d+)"))]
-        runs[count] = samples = bench.compare(timed(target), tools, 400_000, rounds=3)
+        runs[count] = samples = bench.compare(timed(target), tools, 400_000, rounds=7)
         what = f"`calls --func`, functions: {count:,}"
         report.side_by_side(f"{what}: CPU ns a call", samples)
         report.side_by_side(f"{what}: ms to attach", samples, "attach_ms")
