@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -110,6 +111,22 @@ int host_cpu_limit(void)
 bool host_cpu_online(int cpu)
 {
     return cpu >= 0 && cpu < host_cpu_limit() && cpus.online[cpu];
+}
+
+bool host_would_spin_on(pid_t tid)
+{
+    char path[32], *stat = NULL, *online = NULL;
+    uint64_t cpu;
+
+    if (host_kernel_code() >= kernel_code(4, 10, 0))
+        return false;
+    snprintf(path, sizeof(path), "/proc/%d/stat", tid);
+    bool spins = !file_read(AT_FDCWD, path, &stat, NULL) && proc_parse_last_cpu(stat, &cpu) &&
+                 !file_read(AT_FDCWD, "/sys/devices/system/cpu/online", &online, NULL) &&
+                 !proc_list_has(online, cpu);
+    free(stat);
+    free(online);
+    return spins;
 }
 
 /* A kernel built without a kind of namespace has no file for it, and only the initial one. */

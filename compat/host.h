@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /* The kern_version that the kernel wants from a kprobe program. */
 uint32_t host_kernel_code(void);
@@ -11,6 +12,11 @@ uint32_t host_kernel_code(void);
 /* One more than the highest id that a CPU can have. */
 int host_cpu_limit(void);
 bool host_cpu_online(int cpu);
+/*
+ * Before Linux 4.10, opening a perf event on a thread that last ran on a CPU which is now offline
+ * spins in the kernel, past SIGKILL, until the thread wakes.
+ */
+bool host_would_spin_on(pid_t tid);
 
 /* False inside a pid namespace, where BPF programs see other ids than oldtrace does. */
 bool host_sees_initial_pids(void);

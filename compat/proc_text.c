@@ -15,6 +15,7 @@ enum {
     STAT_FLAGS = 9,
     STAT_THREADS = 20,
     STAT_START_TIME = 22,
+    STAT_LAST_CPU = 39,
 };
 
 #define TASK_FLAG_EXITING 0x4
@@ -133,6 +134,15 @@ bool proc_parse_stat(const char *text, struct proc_stat *stat)
         .start_time = fields[STAT_START_TIME],
     };
     return true;
+}
+
+bool proc_parse_last_cpu(const char *text, uint64_t *cpu)
+{
+    const char *at = strrchr(text, ')');
+
+    for (int field = STAT_STATE; at && field <= STAT_LAST_CPU; field++)
+        at = strchr(at + 1, ' ');
+    return at && take_char(&at, ' ') && take_number(&at, 10, cpu);
 }
 
 bool proc_parse_field(const char *text, const char *key, int base, uint64_t *value)

@@ -16,6 +16,8 @@ struct proc_stat {
 };
 
 bool proc_parse_stat(const char *text, struct proc_stat *stat);
+/* From stat too: the CPU that the thread last ran on. */
+bool proc_parse_last_cpu(const char *text, uint64_t *cpu);
 
 /* The last number on the line "KEY:" of a file such as status. */
 bool proc_parse_field(const char *text, const char *key, int base, uint64_t *value);

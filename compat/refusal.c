@@ -169,6 +169,11 @@ static const char *perf_cause(int code)
         return cause;
     if (code == ESRCH)
         return "the process has exited";
+    if (code == EHOSTDOWN)
+        return "a thread of the process has slept since its CPU went offline, and before Linux "
+               "4.10 "
+               "that would hang the kernel's call; bring the CPU online, or try again once the "
+               "thread has run";
     if (!is_denial(code))
         return NULL;
     cause = namespace_cause() ?: perf_privilege_cause() ?: lockdown_cause();

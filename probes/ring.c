@@ -7,8 +7,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "compat/host.h"
+
 int perf_open(struct perf_event_attr *attr, pid_t pid, int cpu)
 {
+    if (pid > 0 && host_would_spin_on(pid))
+        return -EHOSTDOWN;
     attr->size = sizeof(*attr);
     int fd = syscall(SYS_perf_event_open, attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC);
     return fd < 0 ? -errno : fd;

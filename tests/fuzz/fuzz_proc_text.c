@@ -36,6 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (proc_parse_stat(text, &stat))
         require(stat.name + stat.name_length < text + size);
     proc_parse_field(text, "NStgid", 10, &value);
+    proc_parse_last_cpu(text, &value);
     const char *found = proc_parse_environment(text, size, "PATH");
     require(!found || found + strlen(found) <= text + size);
     require(!proc_list_has(text, proc_list_last(text) + 1) || proc_list_last(text) == UINT64_MAX);

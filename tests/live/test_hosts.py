@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import IN_GUEST, KERNEL, OLDTRACE, fixture, tool
+from harness import IN_GUEST, KERNEL, OLDTRACE, fixture, tool, wait_until
 from subject import (
     MOUNT_TRACEFS,
     STEPS,
@@ -281,6 +281,12 @@ def cpu_switch(number):
     return Path(f"/sys/devices/system/cpu/cpu{number}/online")
 
 
+def run_on(target, cpu):
+    """Leaves the target asleep on this CPU."""
+    os.sched_setaffinity(target.pid, {cpu})
+    target.go()
+
+
 def free_bytes():
     return int(re.search(r"MemFree: *(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
 
@@ -290,6 +296,7 @@ def test_256_possible_cpus_with_holes(lab, target):
     # Newer kernels allow only the CPUs that the firmware lists.
     possible = "0-255\n" if KERNEL < (6, 9) else "0-3\n"
     assert Path("/sys/devices/system/cpu/possible").read_text() == possible
+    run_on(target, 0)
     with setting(cpu_switch(1), 0):
         before = free_bytes()
         tracer = lab.trace("slow", "-m", 0, "-p", target.pid, "subject:take_step")
@@ -300,7 +307,19 @@ def test_256_possible_cpus_with_holes(lab, target):
 
 
 @pytest.mark.boot("manycpus")
+def test_a_thread_asleep_on_an_offline_cpu_hangs_nothing(lab, target):
+    run_on(target, 2)
+    wait_until(lambda: ") S " in Path(f"/proc/{target.pid}/stat").read_text(), "sleep")
+    with setting(cpu_switch(2), 0):
+        if KERNEL < (4, 10):
+            assert "CPU went offline" in refusal(lab, target)
+            target.go()
+        assert count_steps(lab, target)[0] == BOTH
+
+
+@pytest.mark.boot("manycpus")
 def test_a_cpu_that_comes_online_loses_nothing_silently(lab, target):
+    run_on(target, 0)
     with setting(cpu_switch(3), 0):
         calls = lab.trace("calls", "--func", "take_step", target.pid)
         slow = lab.trace("slow", "--format=json", "-m", 0, "-p", target.pid, "subject:take_step")
