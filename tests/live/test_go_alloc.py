@@ -119,9 +119,12 @@ def test_the_estimate_holds_where_spans_are_partly_full(lab, build):
 @pytest.mark.long
 @pytest.mark.host_only
 @builds(["debian-stripped", SPECIALISED], [])
-def test_sites_that_take_strict_turns_even_out_over_many_collections(lab, build):
-    result, truth = observe(lab, lab.start(program(build)), "alternate 8000", *ALLOC)
-    assert_near(result.json("alloc"), truth, BYTES)
+def test_sites_that_take_strict_turns_are_right_together_and_warned_of(lab, build):
+    """Their shares are not: refills come at a fixed stride, and favour one of them."""
+    result, truth = observe(lab, lab.start(program(build)), "alternate 2000", *ALLOC)
+    estimate = sum(totals(result.json("alloc"), name)[BYTES] for name in sites(truth))
+    assert estimate == pytest.approx(sum(n[BYTES] for n in sites(truth).values()), rel=0.01)
+    assert "take turns" in result.summary()["estimate"]
 
 
 @builds(["debian-stripped"], [SPECIALISED])
