@@ -20,9 +20,16 @@ def sites(truth):
     return {f"main.{name}": both for name, both in truth.items() if name.startswith("site")}
 
 
+def by_program(record):
+    return any(frame.startswith("main.") for frame in record["stack"])
+
+
 def assert_exact(records, truth):
     assert {name: totals(records, name) for name in sites(truth)} == sites(truth)
-    assert totals(records, "main.runEach")[OBJECTS] == truth["mallocs"][0]
+    # Mallocs is the whole process's, and the runtime may start a thread or a timer meanwhile.
+    own = [x for x in records if "runtime.ReadMemStats" in x["stack"] or not by_program(x)]
+    extra = truth["mallocs"][0] - totals(records, "main.runEach")[OBJECTS]
+    assert 0 <= extra <= sum(record["objects"] for record in own)
 
 
 def assert_near(records, truth, field, tolerance=0.1):
@@ -72,7 +79,8 @@ def test_both_unwinders_give_the_same_stacks(lab, build):
     ]
     truth = work(target, "exact 1")
     by_kernel, by_user = (tracer.stop().folded() for tracer in tracers)
-    assert by_kernel == by_user and sum(by_user.values()) == truth["mallocs"][0]
+    assert by_kernel == by_user
+    assert sum(by_user.values()) == sum(both[OBJECTS] for both in sites(truth).values())
 
 
 @builds(["debian-stripped"], [SPECIALISED])
