@@ -1,7 +1,7 @@
 /* Samples allocations, and sums them by stack or sends them with a copy of the stack. */
 #include "bpfobj/tally.h"
 #include "bpfobj/text.h"
-#include "bpfobj/walk.h"
+#include "bpfobj/window.h"
 
 #define ARG_SIZE (OPERAND_ARG + 0)
 #define ARG_FACTOR (OPERAND_ARG + 1)
@@ -13,7 +13,27 @@
 /* What one recorded allocation stands for. */
 struct weight {
     uint64_t objects, bytes, extra;
+    uint64_t kind;
 };
+
+/* One read of the target costs as much as the next, however many fields it brings. */
+INLINE void weigh_by_block(const struct hit *hit, struct weight *weight)
+{
+    uint64_t block[ALLOC_BLOCK_WORDS] = {0};
+
+    if (helper_read(block, sizeof(block), operand(hit->context, OPERAND_BLOCK)))
+        hit_count(hit, COUNTER_UNREADABLE);
+    uint64_t factor = operand(block, ARG_FACTOR);
+    weight->bytes *= factor - operand(block, ARG_DEDUCT);
+    weight->kind = operand(block, ARG_KIND) | factor << ALLOC_FACTOR_SHIFT;
+}
+
+INLINE uint64_t backlog_of(const struct hit *hit)
+{
+    uint64_t sent = hit->counters->value[COUNTER_SENT], consumed = hit->control->consumed;
+
+    return sent > consumed ? sent - consumed : 0;
+}
 
 INLINE uint64_t random_next(struct counters *counters)
 {
@@ -46,9 +66,7 @@ INLINE int sample_by_count(struct counters *counters, struct weight *weight)
  */
 INLINE int sample_by_bytes(const struct hit *hit, struct weight *weight)
 {
-    uint64_t sent = hit->counters->value[COUNTER_SENT], consumed = hit->control->consumed;
-    uint64_t backlog = sent > consumed ? sent - consumed : 0;
-    uint64_t doublings = backlog / hit->control->backlog_step;
+    uint64_t doublings = backlog_of(hit) / hit->control->backlog_step;
     uint64_t period = hit->control->period
                       << (doublings > MAX_DOUBLINGS ? MAX_DOUBLINGS : doublings);
     uint64_t size = weight->bytes ? weight->bytes : 1;
@@ -63,24 +81,45 @@ INLINE int sample_by_bytes(const struct hit *hit, struct weight *weight)
     return 1;
 }
 
-/* False if a map is full. */
-INLINE int alloc_sum(const struct hit *hit, const struct weight *weight, uint64_t text)
+INLINE struct total_key alloc_key(const struct hit *hit, const struct weight *weight, uint64_t text,
+                                  const struct walk *walk)
+{
+    struct total_key key = total_key_for(hit, slot(SLOT_SITE));
+
+    key.detail = walk->cut;
+    key.parts[0] = text;
+    key.parts[1] = weight->kind;
+    key.parts[2] = walk->hash;
+    return key;
+}
+
+/* A stack that has a sum is stored already, and needs only its hash. NULL if a map is full. */
+INLINE struct total *alloc_total(const struct hit *hit, const struct weight *weight, uint64_t text)
 {
     struct walk walk;
 
+    if (slot(SLOT_STACK_WINDOW) && window_walk(hit, &walk)) {
+        struct total_key key = alloc_key(hit, weight, text, &walk);
+        struct total *total = map_lookup(MAP_TOTALS, &key);
+
+        if (total)
+            return total;
+    }
     if (!walk_stack(hit, &walk))
         return 0;
-    struct total_key key = total_key_for(hit, slot(SLOT_SITE));
-    key.detail = walk.cut;
-    key.parts[0] = text;
-    key.parts[1] = operand(hit->context, ARG_KIND);
-    key.parts[2] = walk.hash;
-    if (operand(hit->context, OPERAND_FAULTS))
-        hit_count(hit, COUNTER_UNREADABLE);
+    struct total_key key = alloc_key(hit, weight, text, &walk);
+    return total_find(&key);
+}
 
-    struct total *total = total_find(&key);
+/* False if a map is full. */
+INLINE int alloc_sum(const struct hit *hit, const struct weight *weight, uint64_t text)
+{
+    struct total *total = alloc_total(hit, weight, text);
+
     if (!total)
         return 0;
+    if (operand(hit->context, OPERAND_FAULTS))
+        hit_count(hit, COUNTER_UNREADABLE);
     atomic_add(total, sums[SUM_OBJECTS], weight->objects);
     atomic_add(total, sums[SUM_BYTES], weight->bytes);
     if (has_operand(ARG_EXTRA))
@@ -98,8 +137,13 @@ PROGRAM("kprobe", alloc)
     struct weight weight = {.objects = 1 << OBJECT_FRACTION_BITS,
                             .bytes = operand(context, ARG_SIZE)};
     weight.extra = slot(SLOT_EXTRA_IS_SIZE) ? weight.bytes : operand(context, ARG_EXTRA);
-    if (has_operand(ARG_FACTOR))
-        weight.bytes *= operand(context, ARG_FACTOR) - operand(context, ARG_DEDUCT);
+    if (has_operand(OPERAND_BLOCK)) {
+        weigh_by_block(&hit, &weight);
+    } else {
+        weight.kind = operand(context, ARG_KIND);
+        if (has_operand(ARG_FACTOR))
+            weight.bytes *= operand(context, ARG_FACTOR);
+    }
     if (slot(SLOT_SAMPLE_COUNT) && !sample_by_count(hit.counters, &weight))
         return 0;
     if (slot(SLOT_SAMPLE_BYTES) && !sample_by_bytes(&hit, &weight))
@@ -114,6 +158,29 @@ PROGRAM("kprobe", alloc)
     struct alloc_record record = {
         .objects = weight.objects, .bytes = weight.bytes, .extra = weight.extra};
     hit_fill(&hit, &record.hit, text, second_text);
+    record.hit.values[ARG_KIND - OPERAND_ARG] = weight.kind;
     hit_send(&hit, MAP_STACK_OUTPUT, &record);
+    return 0;
+}
+
+/* Sends every allocation, so that their order shows. A glimpse may end early, but never overflows.
+ */
+PROGRAM("kprobe", alloc_glimpse)
+{
+    struct hit hit;
+    struct walk walk;
+
+    if (!hit_begin(&hit, context) || backlog_of(&hit) >= hit.control->backlog_most)
+        return 0;
+    if (!(slot(SLOT_STACK_WINDOW) && window_walk(&hit, &walk) && walk_is_stored(&walk)) &&
+        !walk_stack(&hit, &walk))
+        return 0;
+
+    struct glimpse_record record = {.header = hit_header(&hit, slot(SLOT_SITE)),
+                                    .size = operand(context, ARG_SIZE),
+                                    .kind = operand(context, ARG_KIND),
+                                    .stack = walk.hash,
+                                    .cut = walk.cut};
+    hit_send(&hit, MAP_OUTPUT, &record);
     return 0;
 }

@@ -8,6 +8,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define PROGRAM(type, name) __attribute__((section(type "/" #name), used)) int name(void *context)
 #define UNROLL _Pragma("clang loop unroll(full)")
+#define ROLLED _Pragma("clang loop unroll(disable)")
 
 #define UPDATE_ANY 0
 #define UPDATE_NOEXIST 1

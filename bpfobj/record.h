@@ -15,6 +15,7 @@ struct control {
     uint64_t period;       /* the least number of bytes between samples */
     uint64_t consumed;     /* how many of COUNTER_SENT have left the ring */
     uint64_t backlog_step; /* each so many records in the ring double the period */
+    uint64_t backlog_most; /* of records that may be left out */
 };
 
 enum counter {
@@ -86,6 +87,17 @@ struct slow_record {
 struct alloc_record {
     struct hit_record hit;
     uint64_t objects, bytes, extra;
+};
+
+/* How many words an allocation's site reads at once, if it has a block. */
+#define ALLOC_BLOCK_WORDS 8
+/* Such a site's kind has its factor in the upper half. */
+#define ALLOC_FACTOR_SHIFT 32
+
+struct glimpse_record {
+    struct record_header header;
+    uint64_t size, kind;
+    uint64_t stack, cut;
 };
 
 /* MAP_TEXTS, by hash. These hashes stand for a text that the map does not hold. */

@@ -28,6 +28,7 @@ enum operand_id {
     OPERAND_RETURN_ADDRESS,
     OPERAND_CALLER_FRAME,
     OPERAND_GOROUTINE,
+    OPERAND_BLOCK,
     OPERAND_COUNT,
     OPERAND_FAULTS = OPERAND_COUNT, /* not 0 once a load has failed */
 };
@@ -69,7 +70,10 @@ enum slot {
     SLOT_TIMED,
     SLOT_THRESHOLD,
     SLOT_STACKS,
-    SLOT_STACK_MAP, /* the one slot that turns on code which needs more than Linux 4.5 */
+    /* The two slots that turn on code which needs more than Linux 4.5. */
+    SLOT_STACK_MAP,
+    SLOT_STACK_WINDOW,
+    SLOT_OWNS_FRAME,
     SLOT_EXTRA_IS_SIZE,
     SLOT_KEEP,
     SLOT_WALK_FRAMES,

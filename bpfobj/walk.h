@@ -19,6 +19,22 @@ struct saved_frame {
     uint64_t caller, return_address;
 };
 
+INLINE uint64_t walk_begin(uint64_t here, uint64_t caller)
+{
+    return hash_add(hash_add(1, here), caller);
+}
+
+INLINE void walk_step(struct walk *walk, const struct saved_frame *saved)
+{
+    walk->hash = walk->hash * WALK_MULTIPLIER + saved->return_address;
+    walk->frame_pointer = saved->caller;
+}
+
+INLINE void walk_next_chunk(struct walk *walk)
+{
+    walk->hash = hash_add(walk->hash, 1);
+}
+
 /* True if the stack goes on past this chunk. */
 INLINE int walk_fill(struct walk *walk, struct chunk *chunk, const int first)
 {
@@ -31,20 +47,26 @@ INLINE int walk_fill(struct walk *walk, struct chunk *chunk, const int first)
         if (helper_read(&saved, sizeof(saved), walk->frame_pointer))
             return 0;
         chunk->frames[i] = saved.return_address;
-        walk->hash = walk->hash * WALK_MULTIPLIER + saved.return_address;
-        walk->frame_pointer = saved.caller;
+        walk_step(walk, &saved);
     }
     return walk->frame_pointer != 0;
+}
+
+INLINE int walk_is_stored(const struct walk *walk)
+{
+    uint64_t key = walk->hash;
+
+    return map_lookup(MAP_CHUNKS, &key) != 0;
 }
 
 INLINE int walk_store(const struct walk *walk, const struct chunk *chunk)
 {
     uint64_t key = walk->hash;
 
-    if (map_lookup(MAP_CHUNKS, &key))
+    if (walk_is_stored(walk))
         return 1;
     map_insert(MAP_CHUNKS, &key, chunk);
-    return map_lookup(MAP_CHUNKS, &key) != 0;
+    return walk_is_stored(walk);
 }
 
 /* False if the map is full. */
@@ -54,7 +76,7 @@ INLINE int walk_stack(const struct hit *hit, struct walk *walk)
     uint64_t caller = operand(hit->context, OPERAND_RETURN_ADDRESS);
     struct chunk chunk = {.frames = {here, caller}};
 
-    walk->hash = hash_add(hash_add(1, here), caller);
+    walk->hash = walk_begin(here, caller);
     walk->frame_pointer = operand(hit->context, OPERAND_CALLER_FRAME);
     UNROLL
     for (int i = 0; i < STACK_CHUNKS; i++) {
@@ -66,7 +88,7 @@ INLINE int walk_stack(const struct hit *hit, struct walk *walk)
             break;
         if (i + 1 < STACK_CHUNKS) {
             chunk = (struct chunk){.inner = walk->hash};
-            walk->hash = hash_add(walk->hash, i);
+            walk_next_chunk(walk);
         }
     }
     /* A whole stack ends in a null frame pointer. */

@@ -152,6 +152,28 @@ static bool try_unlocked_maps(void)
     return program_loads(BPF_PROG_TYPE_SOCKET_FILTER, code, ARRAY_SIZE(code));
 }
 
+/* Reads one of two words of the stack, again and again until a counter runs out. */
+static bool try_stack_indexing(void)
+{
+    const struct bpf_insn code[] = {
+        {.code = BPF_ST | BPF_MEM | BPF_DW, .dst_reg = BPF_REG_10, .off = -8},
+        {.code = BPF_ST | BPF_MEM | BPF_DW, .dst_reg = BPF_REG_10, .off = -16},
+        {.code = BPF_LDX | BPF_MEM | BPF_DW, .dst_reg = BPF_REG_2, .src_reg = BPF_REG_1},
+        {.code = BPF_ALU64 | BPF_AND, .dst_reg = BPF_REG_2, .imm = 8},
+        {.code = BPF_ALU64 | BPF_ADD | BPF_X, .dst_reg = BPF_REG_2, .src_reg = BPF_REG_10},
+        SET(BPF_REG_3, 2),
+        {.code = BPF_LDX | BPF_MEM | BPF_DW,
+         .dst_reg = BPF_REG_0,
+         .src_reg = BPF_REG_2,
+         .off = -16},
+        {.code = BPF_ALU64 | BPF_SUB, .dst_reg = BPF_REG_3, .imm = 1},
+        {.code = BPF_JMP | BPF_JNE, .dst_reg = BPF_REG_3, .off = -3},
+        RETURN_ZERO,
+    };
+
+    return program_loads(BPF_PROG_TYPE_KPROBE, code, ARRAY_SIZE(code));
+}
+
 /*
  * A directory as the file shows that the kernel knows such links. The first ones saw only the main
  * thread, and the change that mended this also began to refuse a negative pid.
@@ -230,6 +252,7 @@ static const struct {
     [FEATURE_DETACHED_MOUNTS] = {"detached_mounts", 5, 2, try_detached_mounts},
     [FEATURE_READ_USER] = {"probe_read_user", 5, 5, try_read_user},
     [FEATURE_UNLOCKED_MAPS] = {"unlocked_maps", 5, 11, try_unlocked_maps},
+    [FEATURE_STACK_INDEXING] = {"stack_indexing", 5, 12, try_stack_indexing},
     [FEATURE_UPROBE_LINKS] = {"uprobe_links", 6, 10, try_uprobe_links},
     /* A hazard of the real kernel, which pretending to be another does not change. */
     [FEATURE_SECCOMP_SAFE_RETURNS] = {"seccomp_safe_returns", 0, 0, try_seccomp_safe_returns},

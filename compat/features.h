@@ -14,6 +14,7 @@ enum feature {
     FEATURE_DETACHED_MOUNTS,      /* 5.2: fsmount(2) */
     FEATURE_READ_USER,            /* 5.5: probe_read_user and probe_read_user_str */
     FEATURE_UNLOCKED_MAPS,        /* 5.11: maps and programs do not count as locked memory */
+    FEATURE_STACK_INDEXING,       /* 5.12: a program may loop, and index its stack */
     FEATURE_UPROBE_LINKS,         /* 6.10, and later 6.6s: links that see every thread */
     FEATURE_SECCOMP_SAFE_RETURNS, /* no uretprobe system call, or one that seccomp lets through */
     FEATURE_COUNT,

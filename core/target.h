@@ -30,6 +30,7 @@ struct target {
     uint64_t check_ns; /* when to look whether it is alive */
     uint64_t died_ns;
     uint64_t cpu_ns;
+    double unglimpsed; /* samples since the last glimpse of it */
 };
 
 /* Starts zeroed. */

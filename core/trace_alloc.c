@@ -3,8 +3,10 @@
 #include "compat/error.h"
 #include "compat/text.h"
 #include "core/arm.h"
+#include "core/glimpses.h"
 #include "core/totals.h"
 #include "core/trace.h"
+#include "probes/glimpse.h"
 
 /* Where BPF sums, a stack is only sent if a map is full. */
 #define SPARE_RING_BYTES (1 << 20)
@@ -20,6 +22,8 @@ struct allocs {
     const struct alloc_trace *trace;
     bool sampled_by_bytes;
     uint64_t period, paced_ns, paced_records;
+    bool glimpsed;
+    struct glimpses glimpses;
 };
 
 /* The key of what is held for a target. It ends after the stack's last frame. */
@@ -31,8 +35,7 @@ struct held_key {
 };
 
 struct held {
-    double objects, bytes;
-    uint64_t extra;
+    double objects, bytes, extra;
 };
 
 static const char *describe_estimate(const struct alloc_trace *trace,
@@ -83,6 +86,9 @@ static int plan_alloc(struct tracer *tracer, const struct runtime *runtime, stru
     if (!runtime->plan_alloc)
         return error_set(ENOTSUP, "%s has no allocation probes; -l c traces its calls of malloc",
                          runtime->name);
+    request.glimpses = runtime->note_glimpse && !request.exact && trace->unwind != UNWIND_USER &&
+                       glimpse_possible();
+    allocs->glimpsed |= request.glimpses;
     int err = trace->libjvm && runtime == &runtime_java ? find_libjvm(trace->libjvm, tracee) : 0;
     if (!err)
         err = runtime->plan_alloc(tracee, &request, &method, plan);
@@ -200,33 +206,8 @@ static struct allocation allocation_at(const struct site *site, const uint64_t s
     return (struct allocation){.site = site,
                                .objects = (double)sums[SUM_OBJECTS] / (1 << OBJECT_FRACTION_BITS),
                                .bytes = (double)sums[SUM_BYTES],
-                               .extra = sums[SUM_EXTRA],
+                               .extra = (double)sums[SUM_EXTRA],
                                .stack = stack};
-}
-
-static int take_record(struct tracer *tracer, struct target *target,
-                       const struct deployed_site *site, const struct event *event)
-{
-    struct alloc_record record;
-    struct stack stack;
-
-    if (!site || !arm_tracee(tracer, target, site->deployment)) {
-        tracer->losses.undecoded += site != NULL;
-        return 0;
-    }
-    memcpy(&record, event->data, sizeof(record));
-
-    struct hit hit = tracer_hit(tracer, site->site, event);
-    struct allocation allocation = allocation_at(
-        site->site, (uint64_t[SUM_COUNT]){record.objects, record.bytes, record.extra}, &stack);
-    allocation.kind = hit.args[ALLOC_KIND];
-    allocation.class_name = *hit.texts[0] ? hit.texts[0] : NULL;
-    allocation.hit = &hit;
-    if (event->has_user_stack)
-        space_unwind(target->space, &event->user_stack, &stack);
-    else
-        stack.cut = true;
-    return tracer_delivered(tracer, take(tracer, target, &allocation));
 }
 
 /* Chunks are linked from the outermost, and a stack starts with the innermost. */
@@ -250,6 +231,52 @@ static void name_chunks(struct tracer *tracer, struct space *space, uint64_t has
     }
 }
 
+static int take_glimpsed(struct tracer *tracer, struct target *target, const struct site *site,
+                         const struct event *event)
+{
+    struct glimpse_record record;
+    struct stack stack;
+
+    memcpy(&record, event->data, sizeof(record));
+    stack.depth = 0;
+    name_chunks(tracer, target->space, record.stack, &stack);
+    stack.cut |= record.cut;
+
+    struct allocation allocation = {.site = site,
+                                    .kind = record.kind,
+                                    .objects = 1,
+                                    .bytes = (double)record.size,
+                                    .stack = &stack};
+    return target->runtime->note_glimpse(target->tracee, event->tid, &allocation);
+}
+
+static int take_record(struct tracer *tracer, struct target *target,
+                       const struct deployed_site *site, const struct event *event)
+{
+    struct alloc_record record;
+    struct stack stack;
+
+    if (!site || !arm_tracee(tracer, target, site->deployment)) {
+        tracer->losses.undecoded += site != NULL;
+        return 0;
+    }
+    if (site->site->action == SITE_GLIMPSE)
+        return take_glimpsed(tracer, target, site->site, event);
+    memcpy(&record, event->data, sizeof(record));
+
+    struct hit hit = tracer_hit(tracer, site->site, event);
+    struct allocation allocation = allocation_at(
+        site->site, (uint64_t[SUM_COUNT]){record.objects, record.bytes, record.extra}, &stack);
+    allocation.kind = hit.args[ALLOC_KIND];
+    allocation.class_name = *hit.texts[0] ? hit.texts[0] : NULL;
+    allocation.hit = &hit;
+    if (event->has_user_stack)
+        space_unwind(target->space, &event->user_stack, &stack);
+    else
+        stack.cut = true;
+    return tracer_delivered(tracer, take(tracer, target, &allocation));
+}
+
 static int take_gain(struct tracer *tracer, struct target *target, const struct total_key *key,
                      const struct total *gain)
 {
@@ -265,22 +292,31 @@ static int take_gain(struct tracer *tracer, struct target *target, const struct 
     allocation.kind = key->parts[1];
     name_chunks(tracer, target->space, key->parts[2], &stack);
     stack.cut |= key->detail;
+    target->unglimpsed += allocation.objects;
+    if (target->runtime->pool_alloc)
+        target->runtime->pool_alloc(target->tracee, &allocation);
     return take(tracer, target, &allocation);
 }
 
 static int collect(struct tracer *tracer)
 {
-    return totals_collect(tracer, take_gain);
+    struct stack stack;
+    struct allocation allocation = {.stack = &stack};
+    int err = totals_collect(tracer, take_gain);
+
+    for (struct target *target = tracer->roster.first; target; target = target->next) {
+        while (!err && target->tracee && target->runtime->share_alloc &&
+               target->runtime->share_alloc(target->tracee, &allocation))
+            err = take(tracer, target, &allocation);
+    }
+    return err;
 }
 
 /* Steers the bytes between samples towards a steady rate. Bursts are BPF's to deal with. */
-static int pace(struct tracer *tracer)
+static void steer(struct allocs *allocs, uint64_t records)
 {
-    struct allocs *allocs = tracer->tool->state;
-    uint64_t now_ns = clock_now_ns(), records = events_received(tracer->events);
+    uint64_t now_ns = clock_now_ns();
 
-    if (!allocs->sampled_by_bytes || tracer->stopped_ns)
-        return 0;
     if (now_ns - allocs->paced_ns >= PACE_EVERY_NS) {
         uint64_t wanted = (now_ns - allocs->paced_ns) * SAMPLES_PER_SECOND / NS_PER_SECOND;
         uint64_t taken = records - allocs->paced_records;
@@ -293,7 +329,19 @@ static int pace(struct tracer *tracer)
         allocs->paced_ns = now_ns;
         allocs->paced_records = records;
     }
-    return events_pace(tracer->events, allocs->period);
+}
+
+static int pace(struct tracer *tracer)
+{
+    struct allocs *allocs = tracer->tool->state;
+
+    if (tracer->stopped_ns || !(allocs->sampled_by_bytes || allocs->glimpsed))
+        return 0;
+    if (allocs->sampled_by_bytes)
+        steer(allocs, events_received(tracer->events));
+
+    int err = events_pace(tracer->events, allocs->period);
+    return err || !allocs->glimpsed ? err : glimpses_tend(tracer, &allocs->glimpses);
 }
 
 int trace_alloc(const struct run_config *config, const struct alloc_trace *trace,

@@ -12,6 +12,8 @@
 #include "compat/features.h"
 #include "compat/file.h"
 #include "compat/host.h"
+#include "compat/kernel_version.h"
+#include "compat/overlay.h"
 #include "compat/tracefs.h"
 #include "compat/uprobe_link.h"
 #include "probes/ring.h"
@@ -240,6 +242,22 @@ static int open_perf(struct attachment *attachment, const struct probe *probe,
         err = open_events(attachment, &attr, placement, SIZE_MAX);
     /* The program comes last: on 4.5, even an open that fails takes it off the probe. */
     return err ? explain(probe, HOST_OPEN_EVENT, -err) : set_program(attachment, probe);
+}
+
+int attachment_real_file(struct process *process, const struct probe *probe)
+{
+    if (features_allow(4, 17) && feature_in_kernel(FEATURE_UPROBE_PMU))
+        return -ENOENT;
+    if (!overlay_holds(probe->file_fd))
+        return -ENOENT;
+    int fd = overlay_open_real(process, probe->file_fd);
+    if (fd >= 0 || feature_in_kernel(FEATURE_UPROBE_PMU) ||
+        host_kernel_code() >= kernel_code(4, 17, 0))
+        return fd;
+    return error_set(EXDEV,
+                     "%s is on overlayfs, where probes never fire before Linux 4.17, and its layer "
+                     "is out of reach; run oldtrace on the host, outside the container",
+                     probe->name);
 }
 
 int attachment_open(struct attachment *attachment, const struct probe *probe,

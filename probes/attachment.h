@@ -29,6 +29,9 @@ struct attachment {
     int event_id; /* of the tracefs entry */
 };
 
+/* A descriptor to probe instead of the probe's own; -ENOENT if its own will do. */
+int attachment_real_file(struct process *process, const struct probe *probe);
+
 /* Leaves program_fd to the caller if it fails. -ESRCH means that every anchor has exited. */
 int attachment_open(struct attachment *attachment, const struct probe *probe,
                     const struct placement *placement);

@@ -5,6 +5,7 @@
 #include "compat/array.h"
 #include "compat/error.h"
 #include "compat/features.h"
+#include "probes/glimpse.h"
 
 const struct deployed_site *registry_site(const struct registry *registry, uint32_t id)
 {
@@ -61,20 +62,28 @@ static int locate(const struct site *site, struct probe *probe)
     return 0;
 }
 
-static int attach_site(struct deployment *deployment, size_t index)
+static int load_site(struct deployment *deployment, size_t index, uint32_t attach_type,
+                     struct probe *probe)
 {
     const struct site *site = &deployment->plan.sites[index];
     uint32_t label = label_id(deployment->registry, site);
-    struct probe probe;
-    int err = label ? locate(site, &probe) : error_no_memory();
+    int err = label ? locate(site, probe) : error_no_memory();
 
     if (err)
         return err;
-    probe.attach_type = probe_set_attach_type(deployment->probes, site->kind);
-    deployment->settings.attach_type = probe.attach_type;
-    probe.program_fd = program_load(deployment->registry->maps, &deployment->settings, site,
-                                    deployment->first_site + index, label);
-    return probe.program_fd < 0 ? probe.program_fd : probe_set_add(deployment->probes, &probe);
+    probe->attach_type = deployment->settings.attach_type = attach_type;
+    probe->program_fd = program_load(deployment->registry->maps, &deployment->settings, site,
+                                     deployment->first_site + index, label);
+    return probe->program_fd < 0 ? probe->program_fd : 0;
+}
+
+static int attach_site(struct deployment *deployment, size_t index)
+{
+    enum probe_kind kind = deployment->plan.sites[index].kind;
+    struct probe probe;
+    int err = load_site(deployment, index, probe_set_attach_type(deployment->probes, kind), &probe);
+
+    return err ? err : probe_set_add(deployment->probes, &probe);
 }
 
 static bool is_enter(const struct site *site)
@@ -93,7 +102,9 @@ static int attach(struct deployment *deployment)
 
     for (int entries = 0; entries <= 1; entries++) {
         for (size_t i = 0; !err && i < deployment->plan.count; i++) {
-            if (is_enter(&deployment->plan.sites[i]) == entries)
+            const struct site *site = &deployment->plan.sites[i];
+
+            if (site->action != SITE_GLIMPSE && is_enter(site) == entries)
                 err = attach_site(deployment, i);
         }
     }
@@ -189,6 +200,8 @@ void deployment_close(struct deployment *deployment)
 
 void deployment_detach(struct deployment *deployment)
 {
+    glimpse_close(deployment->glimpse);
+    deployment->glimpse = NULL;
     probe_set_close(deployment->probes);
     deployment->probes = NULL;
 }
@@ -197,6 +210,40 @@ int deployment_reattach(struct deployment *deployment)
 {
     deployment_detach(deployment);
     return attach(deployment);
+}
+
+bool deployment_has_glimpses(const struct deployment *deployment)
+{
+    for (size_t i = 0; deployment->probes && i < deployment->plan.count; i++) {
+        if (deployment->plan.sites[i].action == SITE_GLIMPSE)
+            return true;
+    }
+    return false;
+}
+
+static int prepare_glimpse(struct deployment *deployment, struct process *process)
+{
+    struct probe probe;
+    int err = 0;
+
+    for (size_t i = 0; !err && i < deployment->plan.count; i++) {
+        if (deployment->plan.sites[i].action != SITE_GLIMPSE)
+            continue;
+        err = load_site(deployment, i, glimpse_attach_type(), &probe);
+        err = err ? err : glimpse_add(&deployment->glimpse, process, &probe);
+    }
+    if (err) {
+        glimpse_close(deployment->glimpse);
+        deployment->glimpse = NULL;
+    }
+    return err;
+}
+
+int deployment_glimpse(struct deployment *deployment, struct process *process)
+{
+    int err = deployment->glimpse ? 0 : prepare_glimpse(deployment, process);
+
+    return err ? err : glimpse_start(deployment->glimpse, process, deployment->registry->maps);
 }
 
 bool deployment_has_semaphores(const struct deployment *deployment)

@@ -15,6 +15,8 @@
 #define LEAST_STACKS_IN_RING 4
 /* What a sample holds beside its stack, at most. */
 #define SAMPLE_OVERHEAD 512
+/* A glimpse may fill half a ring with samples of about this size. */
+#define GLIMPSE_SAMPLE_BYTES (sizeof(struct glimpse_record) + 48)
 /* A ring fills up in so many doublings of the sampling period. */
 #define BACKLOG_STEPS 24
 
@@ -139,7 +141,9 @@ static int connect_rings(struct events *events, size_t size)
         struct epoll_event readable = {.events = EPOLLIN};
         size_t step = size / (config->stack_bytes + SAMPLE_OVERHEAD) / BACKLOG_STEPS;
 
-        ring->control = (struct control){.period = 1, .backlog_step = step ? step : 1};
+        ring->control = (struct control){.period = 1,
+                                         .backlog_step = step ? step : 1,
+                                         .backlog_most = size / 2 / GLIMPSE_SAMPLE_BYTES};
         if (epoll_ctl(events->epoll_fd, EPOLL_CTL_ADD, ring->fd, &readable))
             return error_set(errno, "cannot watch a ring: %m; raise fs.epoll.max_user_watches");
         int err = maps_update(events->maps, MAP_OUTPUT, &ring->cpu, &ring->fd);

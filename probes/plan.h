@@ -27,6 +27,9 @@ enum site_action {
     /* An allocation; see enum alloc_arg. texts[0], if present, names its class. Two of these may
      * share an address: each runs, with its own operands and skips. */
     SITE_ALLOC,
+    /* Sends an allocation's ALLOC_SIZE, ALLOC_KIND and walked stack. Its probe is in the target
+     * only during a glimpse (probes/glimpse.h). */
+    SITE_GLIMPSE,
 };
 
 enum alloc_arg {
@@ -34,7 +37,7 @@ enum alloc_arg {
     ALLOC_FACTOR, /* multiplies the size, if present */
     ALLOC_KIND,   /* allocations are summed apart for each value of it */
     ALLOC_EXTRA,  /* a second sum, for the runtime's own use */
-    ALLOC_DEDUCT, /* with ALLOC_FACTOR only: the bytes are SIZE * (FACTOR - DEDUCT) */
+    ALLOC_DEDUCT, /* with a block only: the bytes are SIZE * (FACTOR - DEDUCT) */
 };
 
 /* A string in the target; 249 bytes or a few more are kept. Without a length it ends at its NUL. */
@@ -61,6 +64,9 @@ struct site {
 
     struct operand args[SITE_ARGS];
     bool extra_is_size; /* ALLOC_EXTRA is the same as ALLOC_SIZE, and need not be read again */
+    /* If present, the address of ALLOC_BLOCK_WORDS words, which are read at once. ALLOC_FACTOR,
+     * ALLOC_DEDUCT and ALLOC_KIND are then each an operand_field() of those. */
+    struct operand block;
     struct site_text texts[SITE_TEXTS];
     struct site_skip skips[SITE_SKIPS];
 

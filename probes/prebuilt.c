@@ -38,6 +38,7 @@ static const struct {
     [PROGRAM_SLOW_ENTER] = {&functions_object, "slow_enter"},
     [PROGRAM_SLOW_LEAVE] = {&functions_object, "slow_leave"},
     [PROGRAM_ALLOC] = {&alloc_object, "alloc"},
+    [PROGRAM_ALLOC_GLIMPSE] = {&alloc_object, "alloc_glimpse"},
     [PROGRAM_SYSCALL_ENTER] = {&syscalls_object, "syscall_enter"},
     [PROGRAM_SYSCALL_LEAVE] = {&syscalls_object, "syscall_leave"},
 };

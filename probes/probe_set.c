@@ -9,7 +9,6 @@
 #include "compat/file.h"
 #include "compat/host.h"
 #include "compat/kernel_version.h"
-#include "compat/overlay.h"
 #include "compat/uprobe_link.h"
 #include "probes/attachment.h"
 
@@ -215,23 +214,6 @@ static int attach_user(struct probe_set *set, const struct probe *probe,
     return err;
 }
 
-/* A descriptor to probe instead of the probe's own; -ENOENT if its own will do. */
-static int open_real_file(struct process *process, const struct probe *probe)
-{
-    if (features_allow(4, 17) && feature_in_kernel(FEATURE_UPROBE_PMU))
-        return -ENOENT;
-    if (!overlay_holds(probe->file_fd))
-        return -ENOENT;
-    int fd = overlay_open_real(process, probe->file_fd);
-    if (fd >= 0 || feature_in_kernel(FEATURE_UPROBE_PMU) ||
-        host_kernel_code() >= kernel_code(4, 17, 0))
-        return fd;
-    return error_set(EXDEV,
-                     "%s is on overlayfs, where probes never fire before Linux 4.17, and its layer "
-                     "is out of reach; run oldtrace on the host, outside the container",
-                     probe->name);
-}
-
 static const char *route_name(enum probe_route route)
 {
     return route == ROUTE_LINK ? "a BPF link" : route == ROUTE_PMU ? "the perf PMU" : "tracefs";
@@ -240,7 +222,7 @@ static const char *route_name(enum probe_route route)
 static int add_user_probe(struct probe_set *set, const struct probe *probe,
                           struct placement *placement, struct attachment *attachment)
 {
-    int real_fd = open_real_file(set->target.process, probe);
+    int real_fd = attachment_real_file(set->target.process, probe);
     struct probe real = *probe;
 
     if (real_fd < 0 && real_fd != -ENOENT)
@@ -447,7 +429,7 @@ int probe_check(struct process *process, const struct probe *probe)
 
     if (err || !probe_is_user(probe->kind) || !process)
         return err;
-    int real_fd = open_real_file(process, probe);
+    int real_fd = attachment_real_file(process, probe);
     if (real_fd < 0 && real_fd != -ENOENT)
         return real_fd;
     file_close(&real_fd);

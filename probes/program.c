@@ -38,6 +38,8 @@ static enum program_id program_for(const struct site *site, bool slow)
         return PROGRAM_GOROUTINE_SWITCH;
     case SITE_ALLOC:
         return PROGRAM_ALLOC;
+    case SITE_GLIMPSE:
+        return PROGRAM_ALLOC_GLIMPSE;
     default:
         return PROGRAM_EMIT;
     }
@@ -71,6 +73,8 @@ static void fill_site(const struct site *site, struct specialization *out)
         out->slots[SLOT_SKIP_SPAN + i] = site->skips[i].high - site->skips[i].low;
     }
     fill_frame_operands(site, out->operands);
+    out->operands[OPERAND_BLOCK] = site->block;
+    out->slots[SLOT_OWNS_FRAME] = site->owns_frame;
     out->slots[SLOT_STEPPED] = site->single_steps && !site->shares_trap;
     out->slots[SLOT_TRAPLESS] = !site_is_user(site) || site->shares_trap;
     out->slots[SLOT_EXTRA_IS_SIZE] = site->extra_is_size;
@@ -171,6 +175,8 @@ int program_load(struct maps *maps, const struct program_settings *settings,
     fill_settings(settings, specialization.slots);
     fill_site(site, &specialization);
     specialization.slots[SLOT_STACK_MAP] = settings->entry_stacks && !site_is_user(site);
+    specialization.slots[SLOT_STACK_WINDOW] = settings->walk_frames && site->kind == PROBE_USER &&
+                                              feature_available(FEATURE_STACK_INDEXING);
     if (settings->timed)
         specialization.slots[SLOT_KEEP] = maps_room(maps, MAP_SCOPES) / KEPT_SHARE / get_nprocs();
     specialization.slots[SLOT_NOTE_THREAD] =

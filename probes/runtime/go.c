@@ -49,7 +49,11 @@ static const char *go_explain_silence(struct tracee *tracee, enum activity activ
 
 static void go_release(struct tracee *tracee)
 {
-    free(tracee->state);
+    struct go_state *go = tracee->state;
+
+    if (go)
+        turns_clear(&go->turns);
+    free(go);
     tracee->state = NULL;
 }
 
@@ -59,6 +63,9 @@ const struct runtime runtime_go = {
     .plan_gc = go_plan_gc,
     .plan_alloc = go_plan_alloc,
     .decode_gc = go_decode_gc,
+    .note_glimpse = go_note_glimpse,
+    .pool_alloc = go_pool_alloc,
+    .share_alloc = go_share_refills,
     .survey_alloc = go_survey_refills,
     .decode_alloc = go_decode_alloc,
     .explain_silence = go_explain_silence,

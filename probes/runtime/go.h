@@ -1,6 +1,7 @@
 /* What the parts of the Go runtime's support share. */
 #pragma once
 
+#include "probes/runtime/go_turns.h"
 #include "probes/runtime/runtime.h"
 #include "symbolize/go_binary.h"
 
@@ -27,6 +28,7 @@ struct go_state {
     struct go_stop stop;
     struct go_slots slots[GO_SPAN_CLASSES];
     bool slots_applied;
+    struct turns turns;
 };
 
 /* The tracee's state, made on first use. Fails if the program's pclntab cannot be read. */
@@ -74,16 +76,26 @@ void go_decode_gc(struct tracee *tracee, const struct hit *hit, const struct pau
 int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                   struct alloc_method *method, struct plan *plan);
 void go_decode_alloc(struct tracee *tracee, struct allocation *allocation);
+int go_note_glimpse(struct tracee *tracee, pid_t tid, struct allocation *allocation);
+void go_pool_alloc(struct tracee *tracee, struct allocation *allocation);
 /* True for an allocator of one size or size class, which compiled code may call directly. */
 bool go_allocator_is_specialised(const char *name);
 bool go_has_specialised_allocators(const struct go_state *go);
 /* A function into which an allocator that mallocgc calls is inlined, or NULL. name may be NULL. */
 const struct symbol *go_find_inlined_allocator(const struct go_state *go, const char **name);
 
+/* go_classes.c */
+
+/* By the minor version of Go. -1 for a request that takes no slot of a span. */
+int go_span_class(int version, uint64_t size, bool has_pointers);
+int go_tiny_class(int version);
+
 /* go_refill.c */
 
 /* On failure, the plan is as it was. */
 int go_plan_refills(const struct go_state *go, struct plan *plan);
+void go_pool_refills(struct go_state *go, struct allocation *allocation);
+bool go_share_refills(struct tracee *tracee, struct allocation *allocation);
 void go_survey_refills(struct tracee *tracee, const struct allocation *allocation);
 /* Leaves the allocations of other sites as they are. */
 void go_weigh_refills(struct go_state *go, struct allocation *allocation);

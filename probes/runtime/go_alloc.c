@@ -7,7 +7,8 @@
 #include "probes/runtime/go.h"
 
 #define MALLOCGC "runtime.mallocgc"
-#define TINY_SIZE 16
+/* In a type, the size of the part that can hold pointers. */
+#define TYPE_POINTER_BYTES 8
 
 /*
  * Since Go 1.24, mallocgc only chooses among these. They are probed in its place where a
@@ -52,24 +53,28 @@ const struct symbol *go_find_inlined_allocator(const struct go_state *go, const 
 }
 
 static int plan_allocator(const struct go_state *go, struct plan *plan,
-                          const struct symbol *function)
+                          const struct symbol *function, enum site_action action)
 {
+    bool typed = action == SITE_GLIMPSE;
     struct site *site;
-    int error = function_plan_entry(plan, go->module, function, 1, &site);
+    int error = function_plan_entry(plan, go->module, function, typed ? 3 : 1, &site);
 
     if (error)
         return error;
 
-    struct operand size = site->args[0];
+    struct operand size = site->args[0], type = site->args[1];
     memset(site->args, 0, sizeof(site->args));
-    site->action = SITE_ALLOC;
+    site->action = action;
     site->args[ALLOC_SIZE] = size;
+    /* A null type has no pointers either, and cannot be read, which gives 0. */
+    if (typed)
+        site->args[ALLOC_KIND] = operand_load(type, TYPE_POINTER_BYTES, 8);
     /* A request for no bytes allocates nothing, and the runtime does not count it either. */
     if (strcmp(function->name, MALLOCGC) == 0)
         site->skips[1] = (struct site_skip){size, 0, 0};
     /* A tiny request gets here only through a tiny allocator, which has counted it. */
     if (strstr(function->name, "NoScanSC"))
-        site->skips[1] = (struct site_skip){size, 0, TINY_SIZE - 1};
+        site->skips[1] = (struct site_skip){size, 0, TURNS_TINY_BLOCK - 1};
     return 0;
 }
 
@@ -84,7 +89,8 @@ bool go_has_specialised_allocators(const struct go_state *go)
     return false;
 }
 
-static int plan_every_allocation(const struct go_state *go, struct plan *plan)
+static int plan_every_allocation(const struct go_state *go, struct plan *plan,
+                                 enum site_action action)
 {
     size_t count;
     const struct symbol *functions = go_binary_functions(go->binary, &count), *mallocgc;
@@ -94,7 +100,7 @@ static int plan_every_allocation(const struct go_state *go, struct plan *plan)
 
     if (!inliner && !go_has_specialised_allocators(go)) {
         error = go_find(go, MALLOCGC, &mallocgc);
-        return error ? error : plan_allocator(go, plan, mallocgc);
+        return error ? error : plan_allocator(go, plan, mallocgc, action);
     }
     if (go_binary_version(go->binary) >= 24)
         inliner = go_find_inlined_allocator(go, &inlined);
@@ -108,9 +114,19 @@ static int plan_every_allocation(const struct go_state *go, struct plan *plan)
 
         if (is_allocator(name) && (is_general(name) || go_allocator_is_specialised(name)) &&
             go_binary_origin(go->binary, functions[i].address) != GO_GENERATED)
-            error = plan_allocator(go, plan, &functions[i]);
+            error = plan_allocator(go, plan, &functions[i], action);
     }
     return error;
+}
+
+static bool plan_glimpses(const struct go_state *go, struct plan *plan)
+{
+    size_t before = plan->count;
+
+    if (plan_every_allocation(go, plan, SITE_GLIMPSE) == 0)
+        return true;
+    plan->count = before;
+    return false;
 }
 
 int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
@@ -124,8 +140,11 @@ int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
     method->frame_pointers = go_binary_version(go->binary) >= 7;
     if (!request->exact && go_plan_refills(go, plan) == 0) {
         method->estimated = true;
-        method->how = "at span refills and large allocations. Sites that take turns at one size "
-                      "can be credited unevenly; -s N avoids that";
+        method->how = request->glimpses && plan_glimpses(go, plan)
+                          ? "at span refills and large allocations, with glimpses of their order. "
+                            "Sites in a long fixed cycle can be credited unevenly; -s N avoids that"
+                          : "at span refills and large allocations. Sites that take turns at one "
+                            "size can be credited unevenly; -s N avoids that";
         return 0;
     }
     if (!request->exact)
@@ -137,7 +156,7 @@ int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                     go_binary_version(go->binary));
     method->sample_bytes = true;
     method->how = "at the allocator's entry";
-    return plan_every_allocation(go, plan);
+    return plan_every_allocation(go, plan, SITE_ALLOC);
 }
 
 /* Starts the stack at the allocator's entry, so that it is the same wherever the probe was. */
@@ -160,4 +179,27 @@ void go_decode_alloc(struct tracee *tracee, struct allocation *allocation)
     go_weigh_refills(tracee->state, allocation);
     if (allocation->stack)
         trim_allocator(allocation->stack);
+}
+
+int go_note_glimpse(struct tracee *tracee, pid_t tid, struct allocation *allocation)
+{
+    struct go_state *go = tracee->state;
+    int version = go_binary_version(go->binary);
+    int class = go_span_class(version, (uint64_t)allocation->bytes, allocation->kind != 0);
+
+    if (class < 0)
+        return 0;
+    trim_allocator(allocation->stack);
+    return turns_note(&go->turns,
+                      &(struct turns_step){.tid = tid,
+                                           .class = (uint8_t) class,
+                                           .tiny_class = class == go_tiny_class(version),
+                                           .size = (uint32_t)allocation->bytes,
+                                           .stack = allocation->stack});
+}
+
+void go_pool_alloc(struct tracee *tracee, struct allocation *allocation)
+{
+    trim_allocator(allocation->stack);
+    go_pool_refills(tracee->state, allocation);
 }

@@ -8,6 +8,7 @@
  */
 #include <math.h>
 
+#include "bpfobj/record.h"
 #include "compat/error.h"
 #include "probes/runtime/go.h"
 
@@ -18,18 +19,22 @@
 #define RELEASE_ALL "runtime.(*mcache).releaseAll"
 #define CACHE_SPAN "runtime.(*mcentral).cacheSpan"
 #define UNCACHE_SPAN "runtime.(*mcentral).uncacheSpan"
-#define TINY_BLOCK_SIZE 16
 #define LARGEST_SPECIALISED_SIZE 512
 
 enum tag {
     TAG_COUNTED, /* what the sites of go_alloc.c have too */
     TAG_REFILL,
     TAG_HAND_BACK,
+    TAG_SHARE, /* of slots that were pooled, whose number is its extra */
 };
 
-/* The fields of a runtime.mspan. */
+/* A runtime.mspan is read from here on. */
+#define SPAN_BLOCK_START 48
+
+/* The first three are fields of the block. */
 struct span {
-    struct operand slots, used, class, slot_size;
+    struct operand slots, used, class;
+    struct operand block, slot_size;
 };
 
 static struct span span_at(const struct go_state *go, struct operand pointer)
@@ -37,11 +42,14 @@ static struct span span_at(const struct go_state *go, struct operand pointer)
     int version = go_binary_version(go->binary);
     /* 1.21 added a pointer before the later fields, and 1.22 saved a word by narrowing nelems. */
     int32_t shift = version == 21 ? 8 : 0;
+    struct operand block = pointer;
 
+    block.addend = SPAN_BLOCK_START;
     return (struct span){
-        .slots = version >= 22 ? operand_load(pointer, 50, 2) : operand_load(pointer, 56, 8),
-        .used = operand_load(pointer, 96 + shift, 2),
-        .class = operand_load(pointer, 98 + shift, 1),
+        .slots = operand_field((version >= 22 ? 50 : 56) - SPAN_BLOCK_START, 2),
+        .used = operand_field(96 + shift - SPAN_BLOCK_START, 2),
+        .class = operand_field(98 + shift - SPAN_BLOCK_START, 1),
+        .block = block,
         .slot_size = operand_load(pointer, 104 + shift, 8),
     };
 }
@@ -55,6 +63,7 @@ static void weigh_by_span(struct site *site, enum tag tag, struct span span, str
     site->args[ALLOC_SIZE] = size;
     site->args[ALLOC_EXTRA] = size;
     site->extra_is_size = true;
+    site->block = span.block;
     site->args[ALLOC_FACTOR] = span.slots;
     site->args[ALLOC_DEDUCT] = span.used;
     site->args[ALLOC_KIND] = span.class;
@@ -246,18 +255,48 @@ int go_plan_refills(const struct go_state *go, struct plan *plan)
     else if (!source.depth)
         log_note("this build hides the sizes that were asked for: small objects count as their "
                  "size class, and tiny ones by the block of %d bytes",
-                 TINY_BLOCK_SIZE);
+                 TURNS_TINY_BLOCK);
     return error;
 }
 
 static double mean_size(const struct allocation *allocation)
 {
-    return allocation->extra ? (double)allocation->extra / allocation->objects : 1;
+    return allocation->extra ? allocation->extra / allocation->objects : 1;
 }
 
 static double spare_slots(const struct allocation *allocation)
 {
     return fmax(allocation->bytes / mean_size(allocation) - allocation->objects, 0);
+}
+
+void go_pool_refills(struct go_state *go, struct allocation *allocation)
+{
+    if (allocation->site->tag != TAG_REFILL || !allocation->objects)
+        return;
+
+    double left =
+        turns_pool(&go->turns, (uint8_t)allocation->kind, allocation->kind >> ALLOC_FACTOR_SHIFT,
+                   allocation->stack, allocation->objects + spare_slots(allocation));
+    allocation->objects *= left;
+    allocation->bytes *= left;
+    allocation->extra *= left;
+}
+
+bool go_share_refills(struct tracee *tracee, struct allocation *allocation)
+{
+    static const struct site shared = {.action = SITE_ALLOC, .tag = TAG_SHARE};
+    struct go_state *go = tracee->state;
+    struct turns_share share;
+
+    if (!turns_share_out(&go->turns, &share, allocation->stack))
+        return false;
+    *allocation = (struct allocation){.site = &shared,
+                                      .kind = share.class,
+                                      .extra = share.slots,
+                                      .objects = share.objects,
+                                      .bytes = share.bytes,
+                                      .stack = allocation->stack};
+    return true;
 }
 
 /* A span may come back after the report that counted it. Later reports then make up for that. */
@@ -277,27 +316,32 @@ void go_survey_refills(struct tracee *tracee, const struct allocation *allocatio
         start_report(go);
     if (allocation->site->tag == TAG_REFILL)
         slots->spare += spare_slots(allocation);
+    if (allocation->site->tag == TAG_SHARE)
+        slots->spare += allocation->extra;
     if (allocation->site->tag == TAG_HAND_BACK)
         slots->returned += allocation->bytes;
 }
 
 void go_weigh_refills(struct go_state *go, struct allocation *allocation)
 {
-    /* The class of 16 bytes, with the bit for "no pointers" that Go 1.9 added. */
-    uint8_t tiny_class = go_binary_version(go->binary) >= 9 ? 2 << 1 | 1 : 2;
-    const struct go_slots *slots = &go->slots[(uint8_t)allocation->kind];
-    double size = mean_size(allocation);
+    uint8_t class = (uint8_t)allocation->kind;
+    const struct go_slots *slots = &go->slots[class];
+    double used_share = slots->spare > slots->returned ? 1 - slots->returned / slots->spare : 0;
 
     go->slots_applied = true;
     if (allocation->site->tag == TAG_HAND_BACK)
         allocation->objects = allocation->bytes = 0;
+    if (allocation->site->tag == TAG_SHARE) {
+        allocation->objects *= used_share;
+        allocation->bytes *= used_share;
+    }
     if (allocation->site->tag != TAG_REFILL)
         return;
 
-    double used_share = slots->spare > slots->returned ? 1 - slots->returned / slots->spare : 0;
+    double size = mean_size(allocation);
     allocation->objects += spare_slots(allocation) * used_share;
-    /* Tiny objects share a slot. */
-    if (allocation->kind == tiny_class && size < TINY_BLOCK_SIZE)
-        allocation->objects *= floor(TINY_BLOCK_SIZE / size);
+    /* Tiny objects share a slot. The margin is for the rounding in their mean size. */
+    if (class == go_tiny_class(go_binary_version(go->binary)) && size < TURNS_TINY_BLOCK)
+        allocation->objects *= floor(TURNS_TINY_BLOCK / size + 1e-9);
     allocation->bytes = allocation->objects * size;
 }

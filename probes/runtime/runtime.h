@@ -36,7 +36,8 @@ struct pause_sink {
 };
 
 struct alloc_request {
-    bool exact; /* every allocation must hit a probe; otherwise the cheapest estimate will do */
+    bool exact;    /* every allocation must hit a probe; otherwise the cheapest estimate will do */
+    bool glimpses; /* an estimate may have SITE_GLIMPSE sites */
 };
 
 /* How the sites of an allocation plan are to be run. */
@@ -52,7 +53,8 @@ struct alloc_method {
 /* Hits of one SITE_ALLOC site that have one stack, class and ALLOC_KIND. */
 struct allocation {
     const struct site *site;
-    uint64_t kind, extra;
+    uint64_t kind;
+    double extra;
     double objects, bytes;  /* the number of hits and the sum of their sizes, until decoded */
     const char *class_name; /* interned: texts[0], or NULL; becomes the stack's root */
     struct stack *stack;
@@ -78,6 +80,14 @@ struct runtime {
 
     /* Gets the hits of plan_gc()'s sites in time order. */
     void (*decode_gc)(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);
+    /*
+     * For a plan with glimpses. note_glimpse() gets their allocations in order. Whenever BPF's sums
+     * are read, pool_alloc() may take a part of each, and then share_alloc() gives it all back to
+     * other stacks, until it returns false. None of these is decoded yet.
+     */
+    int (*note_glimpse)(struct tracee *tracee, pid_t tid, struct allocation *allocation);
+    void (*pool_alloc)(struct tracee *tracee, struct allocation *allocation);
+    bool (*share_alloc)(struct tracee *tracee, struct allocation *allocation);
     /*
      * Optional: for each report or interval, sees all of this process's allocations in it before
      * decode_alloc() sees the first. They are not decoded, and need no stack. With this operation,

@@ -1,0 +1,239 @@
+#include "probes/glimpse.h"
+
+#include <linux/perf_event.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "compat/array.h"
+#include "compat/clock.h"
+#include "compat/closing.h"
+#include "compat/error.h"
+#include "compat/features.h"
+#include "compat/file.h"
+#include "compat/uprobe_link.h"
+#include "probes/attachment.h"
+
+/* A glimpse ends with whichever of the two comes first. */
+#define WANTED_RECORDS 2048
+#define LONGEST_NS (20 * NS_PER_MS)
+#define STEP_US 400
+#define RECORD_COST_NS 1500
+#define THREAD_STACK_SIZE (256 << 10)
+
+struct spot {
+    int file_fd, program_fd;
+    uint64_t offset;
+    struct attachment holder; /* without links */
+};
+
+struct glimpse {
+    struct spot *spots;
+    size_t count;
+    bool linked;
+};
+
+/* The thread has this to itself until it is joined. */
+static struct {
+    struct glimpse *glimpse; /* NULL if there is no thread */
+    const struct maps *maps;
+    pthread_t thread;
+    pid_t pid, tid;
+    int *fds;
+    sigset_t mask;
+    struct glimpse_result result;
+} current;
+
+bool glimpse_possible(void)
+{
+    return feature_available(FEATURE_UPROBE_LINKS) || probe_tracefs_usable(PROBE_USER);
+}
+
+uint32_t glimpse_attach_type(void)
+{
+    return feature_available(FEATURE_UPROBE_LINKS) ? UPROBE_LINK_ATTACH_TYPE : 0;
+}
+
+static int hold(struct spot *spot, struct process *process, const struct probe *probe)
+{
+    struct anchors ourselves = {.items = &(struct anchor){.tid = getpid()}, .count = 1};
+    struct placement placement = {.route = ROUTE_TRACEFS, .anchors = &ourselves};
+    struct probe real = *probe;
+    int real_fd = attachment_real_file(process, probe);
+
+    if (real_fd < 0 && real_fd != -ENOENT)
+        return real_fd;
+    real.file_fd = real_fd < 0 ? probe->file_fd : real_fd;
+    int err = attachment_open(&spot->holder, &real, &placement);
+    file_close(&real_fd);
+    return err;
+}
+
+int glimpse_add(struct glimpse **glimpse, struct process *process, const struct probe *probe)
+{
+    if (!*glimpse)
+        *glimpse = calloc(1, sizeof(**glimpse));
+
+    struct spot *spot = *glimpse ? array_push((*glimpse)->spots, (*glimpse)->count) : NULL;
+    if (!spot) {
+        close(probe->program_fd);
+        return error_no_memory();
+    }
+    *spot = (struct spot){
+        .file_fd = probe->file_fd, .program_fd = probe->program_fd, .offset = probe->offset};
+    (*glimpse)->linked = probe->attach_type != 0;
+    int err = (*glimpse)->linked ? 0 : hold(spot, process, probe);
+    if (err) {
+        close(probe->program_fd);
+        (*glimpse)->count--;
+    }
+    return err;
+}
+
+static void let_go(void)
+{
+    free(current.fds);
+    current.glimpse = NULL;
+    pthread_sigmask(SIG_SETMASK, &current.mask, NULL);
+}
+
+static void wait_for_thread(void)
+{
+    if (current.glimpse) {
+        pthread_join(current.thread, NULL);
+        let_go();
+    }
+}
+
+void glimpse_close(struct glimpse *glimpse)
+{
+    if (!glimpse)
+        return;
+    if (current.glimpse == glimpse)
+        wait_for_thread();
+    for (size_t i = 0; i < glimpse->count; i++) {
+        if (glimpse->linked)
+            close(glimpse->spots[i].program_fd);
+        else
+            attachments_close(&glimpse->spots[i].holder, 1);
+    }
+    free(glimpse->spots);
+    free(glimpse);
+}
+
+/* Returns the descriptor that keeps the breakpoint in the target. */
+static int put_in(const struct spot *spot)
+{
+    if (current.glimpse->linked) {
+        struct file_name path = file_name(spot->file_fd);
+
+        return uprobe_link_create(&(struct uprobe_link){.program_fd = spot->program_fd,
+                                                        .path = path.text,
+                                                        .offset = spot->offset,
+                                                        .pid = current.pid});
+    }
+    int fd = attachment_open_event(&spot->holder, current.tid);
+    /* Before 4.14 the last glimpse took the program off. Since then, this finds it still on. */
+    if (fd >= 0 && ioctl(spot->holder.events[0], PERF_EVENT_IOC_SET_BPF, spot->program_fd) &&
+        errno != EEXIST) {
+        int err = -errno;
+
+        close(fd);
+        return err;
+    }
+    return fd;
+}
+
+static uint64_t records_sent(void)
+{
+    uint64_t counters[COUNTER_COUNT];
+
+    maps_counters(current.maps, counters);
+    return counters[COUNTER_SENT];
+}
+
+static void *take_glimpse(void *context)
+{
+    const struct glimpse *glimpse = context;
+    uint64_t before = records_sent(), started_ns = clock_now_ns();
+    size_t count = 0;
+    int err = 0;
+
+    while (!err && count < glimpse->count) {
+        int fd = put_in(&glimpse->spots[count]);
+
+        if (fd < 0)
+            err = -fd;
+        else
+            current.fds[count++] = fd;
+    }
+    uint64_t live_ns = clock_now_ns();
+    while (!err && records_sent() - before < WANTED_RECORDS &&
+           clock_now_ns() - live_ns < LONGEST_NS)
+        usleep(STEP_US);
+    close_together(current.fds, count);
+
+    uint64_t ended_ns = clock_now_ns();
+    uint64_t traps_ns = MIN((records_sent() - before) * RECORD_COST_NS, ended_ns - started_ns);
+    current.result =
+        (struct glimpse_result){.ended_ns = ended_ns,
+                                .cost_ns = traps_ns + clock_read_ns(CLOCK_THREAD_CPUTIME_ID),
+                                .error = err};
+    return NULL;
+}
+
+/* The thread takes no signal, and Ctrl-Z has to wait, or the probes would stay in the target. */
+static int start_thread(void)
+{
+    pthread_attr_t attr;
+    sigset_t blocked;
+
+    sigfillset(&blocked);
+    pthread_sigmask(SIG_SETMASK, &blocked, &current.mask);
+    pthread_attr_init(&attr);
+    pthread_attr_setstacksize(&attr, THREAD_STACK_SIZE);
+    int code = pthread_create(&current.thread, &attr, take_glimpse, current.glimpse);
+    pthread_attr_destroy(&attr);
+    blocked = current.mask;
+    sigaddset(&blocked, SIGTSTP);
+    pthread_sigmask(SIG_SETMASK, &blocked, NULL);
+    return code;
+}
+
+int glimpse_start(struct glimpse *glimpse, struct process *process, const struct maps *maps)
+{
+    size_t count;
+    pid_t *tids;
+    int err = process_threads(process, &tids, &count);
+
+    if (err)
+        return err;
+    wait_for_thread();
+    current.pid = process_pid(process);
+    current.tid = tids[0];
+    free(tids);
+    current.fds = calloc(glimpse->count, sizeof(*current.fds));
+    if (!current.fds)
+        return error_no_memory();
+    current.glimpse = glimpse;
+    current.maps = maps;
+
+    int code = start_thread();
+    if (!code)
+        return 0;
+    let_go();
+    return error_set(code, "cannot start a thread (%s); raise the limit on processes",
+                     strerror(code));
+}
+
+bool glimpse_over(struct glimpse_result *result)
+{
+    if (current.glimpse && pthread_tryjoin_np(current.thread, NULL))
+        return false;
+    if (current.glimpse)
+        let_go();
+    *result = current.result;
+    return true;
+}

@@ -1,0 +1,46 @@
+/* Which of the allocator's span classes serves a request. */
+#include "compat/array.h"
+#include "probes/runtime/go.h"
+
+/* Go 1.16 added this one. */
+#define LATE_SIZE 24
+/* Since Go 1.22, an object with pointers that is larger than this has a header. */
+#define LARGEST_WITHOUT_HEADER 512
+#define HEADER_SIZE 8
+
+/* Of the size classes from 1 on. */
+static const uint16_t slot_sizes[] = {
+    8,     16,    24,    32,    48,    64,    80,    96,    112,   128,   144,   160,
+    176,   192,   208,   224,   240,   256,   288,   320,   352,   384,   416,   448,
+    480,   512,   576,   640,   704,   768,   896,   1024,  1152,  1280,  1408,  1536,
+    1792,  2048,  2304,  2688,  3072,  3200,  3456,  4096,  4864,  5376,  6144,  6528,
+    6784,  6912,  8192,  9472,  9728,  10240, 10880, 12288, 13568, 14336, 16384, 18432,
+    19072, 20480, 21760, 24576, 27264, 28672, 32768,
+};
+
+int go_span_class(int version, uint64_t size, bool has_pointers)
+{
+    int size_class = 0;
+
+    if (!size ||
+        (version >= 22 && size > (uint64_t)slot_sizes[ARRAY_SIZE(slot_sizes) - 1] - HEADER_SIZE))
+        return -1;
+    if (!has_pointers && size < TURNS_TINY_BLOCK)
+        size = TURNS_TINY_BLOCK;
+    if (version >= 22 && has_pointers && size > LARGEST_WITHOUT_HEADER)
+        size += HEADER_SIZE;
+    for (size_t i = 0; i < ARRAY_SIZE(slot_sizes); i++) {
+        if (version < 16 && slot_sizes[i] == LATE_SIZE)
+            continue;
+        size_class++;
+        /* Go 1.9 gave objects without pointers spans of their own. */
+        if (size <= slot_sizes[i])
+            return version >= 9 ? size_class << 1 | !has_pointers : size_class;
+    }
+    return -1;
+}
+
+int go_tiny_class(int version)
+{
+    return go_span_class(version, 1, false);
+}
