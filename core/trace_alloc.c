@@ -6,10 +6,12 @@
 #include "core/glimpses.h"
 #include "core/totals.h"
 #include "core/trace.h"
+#include "core/walked.h"
 #include "probes/glimpse.h"
 
 /* Where BPF sums, a stack is only sent if a map is full. */
 #define SPARE_RING_BYTES (1 << 20)
+#define GLIMPSE_RING_BYTES (4 << 20)
 /* Every record reserves room for a whole stack. */
 #define SAMPLED_RING_BYTES (32 << 20)
 #define EXACT_RING_BYTES (64 << 20)
@@ -24,6 +26,7 @@ struct allocs {
     uint64_t period, paced_ns, paced_records;
     bool glimpsed;
     struct glimpses glimpses;
+    struct table walked; /* the stacks of the glimpse that is arriving */
 };
 
 /* The key of what is held for a target. It ends after the stack's last frame. */
@@ -51,8 +54,10 @@ static const char *describe_estimate(const struct alloc_trace *trace,
 static void size_rings(struct tracer *tracer, const struct alloc_method *method,
                        const struct program_settings *settings)
 {
+    const struct allocs *allocs = tracer->tool->state;
     struct events_config *rings = &tracer->tool->rings;
-    size_t ring_bytes = settings->walk_frames                         ? SPARE_RING_BYTES
+    size_t summed_bytes = allocs->glimpsed ? GLIMPSE_RING_BYTES : SPARE_RING_BYTES;
+    size_t ring_bytes = settings->walk_frames                         ? summed_bytes
                         : method->estimated || settings->sample_bytes ? SAMPLED_RING_BYTES
                                                                       : EXACT_RING_BYTES;
 
@@ -86,9 +91,9 @@ static int plan_alloc(struct tracer *tracer, const struct runtime *runtime, stru
     if (!runtime->plan_alloc)
         return error_set(ENOTSUP, "%s has no allocation probes; -l c traces its calls of malloc",
                          runtime->name);
-    request.glimpses = runtime->note_glimpse && !request.exact && trace->unwind != UNWIND_USER &&
-                       glimpse_possible();
-    allocs->glimpsed |= request.glimpses;
+    if (runtime->note_glimpse && !request.exact && trace->unwind != UNWIND_USER)
+        request.most_glimpse_sites = glimpse_most_probes();
+    allocs->glimpsed |= request.most_glimpse_sites > 0;
     int err = trace->libjvm && runtime == &runtime_java ? find_libjvm(trace->libjvm, tracee) : 0;
     if (!err)
         err = runtime->plan_alloc(tracee, &request, &method, plan);
@@ -210,36 +215,15 @@ static struct allocation allocation_at(const struct site *site, const uint64_t s
                                .stack = stack};
 }
 
-/* Chunks are linked from the outermost, and a stack starts with the innermost. */
-static void name_chunks(struct tracer *tracer, struct space *space, uint64_t hash,
-                        struct stack *stack)
-{
-    struct chunk chunks[STACK_CHUNKS];
-    size_t count = 0;
-
-    while (hash && count < STACK_CHUNKS &&
-           maps_lookup(tracer->maps, MAP_CHUNKS, &hash, &chunks[count]))
-        hash = chunks[count++].inner;
-    stack->cut = hash != 0;
-    while (count-- && !stack->cut) {
-        const uint64_t *frames = chunks[count].frames;
-
-        for (int i = 0; i < CHUNK_FRAMES && frames[i]; i++) {
-            if (!space_push_frame(space, frames[i], stack->depth > 0, stack))
-                return;
-        }
-    }
-}
-
 static int take_glimpsed(struct tracer *tracer, struct target *target, const struct site *site,
                          const struct event *event)
 {
+    struct allocs *allocs = tracer->tool->state;
     struct glimpse_record record;
     struct stack stack;
 
     memcpy(&record, event->data, sizeof(record));
-    stack.depth = 0;
-    name_chunks(tracer, target->space, record.stack, &stack);
+    walked_stack(&allocs->walked, tracer->maps, target, record.stack, &stack);
     stack.cut |= record.cut;
 
     struct allocation allocation = {.site = site,
@@ -290,7 +274,7 @@ static int take_gain(struct tracer *tracer, struct target *target, const struct 
     struct allocation allocation = allocation_at(site->site, gain->sums, &stack);
     allocation.class_name = key->parts[0] ? maps_text(tracer->maps, key->parts[0]) : NULL;
     allocation.kind = key->parts[1];
-    name_chunks(tracer, target->space, key->parts[2], &stack);
+    walked_stack(NULL, tracer->maps, target, key->parts[2], &stack);
     stack.cut |= key->detail;
     target->unglimpsed += allocation.objects;
     if (target->runtime->pool_alloc)
@@ -300,10 +284,12 @@ static int take_gain(struct tracer *tracer, struct target *target, const struct 
 
 static int collect(struct tracer *tracer)
 {
+    struct allocs *allocs = tracer->tool->state;
     struct stack stack;
     struct allocation allocation = {.stack = &stack};
     int err = totals_collect(tracer, take_gain);
 
+    table_clear(&allocs->walked);
     for (struct target *target = tracer->roster.first; target; target = target->next) {
         while (!err && target->tracee && target->runtime->share_alloc &&
                target->runtime->share_alloc(target->tracee, &allocation))
@@ -367,5 +353,7 @@ int trace_alloc(const struct run_config *config, const struct alloc_trace *trace
 
     if (trace->sample == 1)
         tool.silence = "the target allocated nothing meanwhile; trace it for longer, or under load";
-    return tracer_run(config, &tool, observer);
+    int err = tracer_run(config, &tool, observer);
+    table_clear(&allocs.walked);
+    return err;
 }

@@ -62,8 +62,8 @@ static int locate(const struct site *site, struct probe *probe)
     return 0;
 }
 
-static int load_site(struct deployment *deployment, size_t index, uint32_t attach_type,
-                     struct probe *probe)
+static int load_site(struct deployment *deployment, size_t index, uint32_t id,
+                     const struct program_settings *settings, struct probe *probe)
 {
     const struct site *site = &deployment->plan.sites[index];
     uint32_t label = label_id(deployment->registry, site);
@@ -71,9 +71,8 @@ static int load_site(struct deployment *deployment, size_t index, uint32_t attac
 
     if (err)
         return err;
-    probe->attach_type = deployment->settings.attach_type = attach_type;
-    probe->program_fd = program_load(deployment->registry->maps, &deployment->settings, site,
-                                     deployment->first_site + index, label);
+    probe->attach_type = settings->attach_type;
+    probe->program_fd = program_load(deployment->registry->maps, settings, site, id, label);
     return probe->program_fd < 0 ? probe->program_fd : 0;
 }
 
@@ -81,8 +80,10 @@ static int attach_site(struct deployment *deployment, size_t index)
 {
     enum probe_kind kind = deployment->plan.sites[index].kind;
     struct probe probe;
-    int err = load_site(deployment, index, probe_set_attach_type(deployment->probes, kind), &probe);
 
+    deployment->settings.attach_type = probe_set_attach_type(deployment->probes, kind);
+    int err =
+        load_site(deployment, index, deployment->first_site + index, &deployment->settings, &probe);
     return err ? err : probe_set_add(deployment->probes, &probe);
 }
 
@@ -221,17 +222,25 @@ bool deployment_has_glimpses(const struct deployment *deployment)
     return false;
 }
 
+/* There may be dozens of these sites. Under one id, most can share a program. */
 static int prepare_glimpse(struct deployment *deployment, struct process *process)
 {
+    struct program_settings settings = deployment->settings;
+    struct table loaded = {0};
     struct probe probe;
+    uint32_t id = 0;
     int err = 0;
 
+    settings.attach_type = glimpse_attach_type();
+    settings.loaded = &loaded;
     for (size_t i = 0; !err && i < deployment->plan.count; i++) {
         if (deployment->plan.sites[i].action != SITE_GLIMPSE)
             continue;
-        err = load_site(deployment, i, glimpse_attach_type(), &probe);
+        id = id ? id : deployment->first_site + i;
+        err = load_site(deployment, i, id, &settings, &probe);
         err = err ? err : glimpse_add(&deployment->glimpse, process, &probe);
     }
+    table_clear(&loaded);
     if (err) {
         glimpse_close(deployment->glimpse);
         deployment->glimpse = NULL;

@@ -21,6 +21,8 @@
 #define LONGEST_NS (20 * NS_PER_MS)
 #define STEP_US 400
 #define RECORD_COST_NS 1500
+/* Each takes a tenth of a second to remove. */
+#define MOST_TRACEFS_PROBES 8
 #define THREAD_STACK_SIZE (256 << 10)
 
 struct spot {
@@ -46,9 +48,11 @@ static struct {
     struct glimpse_result result;
 } current;
 
-bool glimpse_possible(void)
+size_t glimpse_most_probes(void)
 {
-    return feature_available(FEATURE_UPROBE_LINKS) || probe_tracefs_usable(PROBE_USER);
+    if (feature_available(FEATURE_UPROBE_LINKS))
+        return SIZE_MAX;
+    return probe_tracefs_usable(PROBE_USER) ? MOST_TRACEFS_PROBES : 0;
 }
 
 uint32_t glimpse_attach_type(void)
@@ -169,9 +173,8 @@ static void *take_glimpse(void *context)
         else
             current.fds[count++] = fd;
     }
-    uint64_t live_ns = clock_now_ns();
-    while (!err && records_sent() - before < WANTED_RECORDS &&
-           clock_now_ns() - live_ns < LONGEST_NS)
+    uint64_t live_ns = clock_now_ns(), early = records_sent();
+    while (!err && records_sent() - early < WANTED_RECORDS && clock_now_ns() - live_ns < LONGEST_NS)
         usleep(STEP_US);
     close_together(current.fds, count);
 

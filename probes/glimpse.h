@@ -18,7 +18,8 @@ struct glimpse_result {
     int error;        /* an errno, if the probes could not be put in */
 };
 
-bool glimpse_possible(void);
+/* How many probes one may have on this host; 0 if none can be taken. */
+size_t glimpse_most_probes(void);
 /* The expected_attach_type to load the programs with. */
 uint32_t glimpse_attach_type(void);
 

@@ -1,6 +1,7 @@
 #include "probes/program.h"
 
 #include <bpf/bpf.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/sysinfo.h>
 
@@ -145,7 +146,23 @@ static int explain_refusal(const struct prebuilt *program, const struct code *co
     return fd;
 }
 
-static int load(enum program_id id, const struct specialization *site, uint32_t attach_type)
+static int load_once(const struct prebuilt *program, const struct code *code, uint32_t attach_type,
+                     struct table *loaded)
+{
+    size_t size = code->count * sizeof(*code->insns);
+    int *known = loaded ? table_get(loaded, code->insns, size) : NULL;
+    int fd =
+        known ? fcntl(*known, F_DUPFD_CLOEXEC, 0) : load_code(program, code, attach_type, NULL);
+
+    if (fd < 0)
+        return explain_refusal(program, code, attach_type, known ? errno : -fd);
+    if (loaded && !known && (known = table_put(loaded, code->insns, size, sizeof(*known))))
+        *known = fd;
+    return fd;
+}
+
+static int load(enum program_id id, const struct specialization *site, uint32_t attach_type,
+                struct table *loaded)
 {
     struct prebuilt program;
     struct code code;
@@ -155,9 +172,7 @@ static int load(enum program_id id, const struct specialization *site, uint32_t 
         err = specialize(program.insns, program.count, site, &code);
     if (err)
         return err;
-    int fd = load_code(&program, &code, attach_type, NULL);
-    if (fd < 0)
-        fd = explain_refusal(&program, &code, attach_type, -fd);
+    int fd = load_once(&program, &code, attach_type, loaded);
     free(code.insns);
     return fd;
 }
@@ -183,12 +198,13 @@ int program_load(struct maps *maps, const struct program_settings *settings,
         settings->notes_threads && (site->in_go || site->action == SITE_GOROUTINE);
     specialization.slots[SLOT_SITE] = site_id;
     specialization.slots[SLOT_LABEL] = label_id;
-    return load(program_for(site, settings->slow), &specialization, settings->attach_type);
+    return load(program_for(site, settings->slow), &specialization, settings->attach_type,
+                settings->loaded);
 }
 
 int program_load_idle(void)
 {
     struct specialization nothing = {0};
 
-    return load(PROGRAM_IDLE, &nothing, 0);
+    return load(PROGRAM_IDLE, &nothing, 0, NULL);
 }

@@ -24,6 +24,10 @@ struct program_settings {
     bool walk_frames;
     uint64_t sample_count;
     bool sample_bytes;
+
+    /* Unless NULL, sites whose code comes out the same share a program. The caller clears it, and
+     * until then keeps the descriptors open. */
+    struct table *loaded;
 };
 
 /* Both return a descriptor. */

@@ -51,8 +51,10 @@ static void go_release(struct tracee *tracee)
 {
     struct go_state *go = tracee->state;
 
-    if (go)
+    if (go) {
         turns_clear(&go->turns);
+        table_clear(&go->sizes);
+    }
     free(go);
     tracee->state = NULL;
 }

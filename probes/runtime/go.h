@@ -29,6 +29,8 @@ struct go_state {
     struct go_slots slots[GO_SPAN_CLASSES];
     bool slots_applied;
     struct turns turns;
+    bool sizes_hidden;  /* a refill shows only the size of its slots */
+    struct table sizes; /* what glimpses have shown instead */
 };
 
 /* The tracee's state, made on first use. Fails if the program's pclntab cannot be read. */
@@ -84,16 +86,20 @@ bool go_has_specialised_allocators(const struct go_state *go);
 /* A function into which an allocator that mallocgc calls is inlined, or NULL. name may be NULL. */
 const struct symbol *go_find_inlined_allocator(const struct go_state *go, const char **name);
 
-/* go_classes.c */
+/* go_sizes.c */
 
 /* By the minor version of Go. -1 for a request that takes no slot of a span. */
 int go_span_class(int version, uint64_t size, bool has_pointers);
 int go_tiny_class(int version);
+/* The mean size that glimpses have seen a stack's innermost function of the program ask for. */
+int go_learn_size(struct go_state *go, uint8_t class, const struct allocation *allocation);
+double go_learnt_size(const struct go_state *go, uint8_t class, const struct stack *stack,
+                      double otherwise);
 
 /* go_refill.c */
 
 /* On failure, the plan is as it was. */
-int go_plan_refills(const struct go_state *go, struct plan *plan);
+int go_plan_refills(struct go_state *go, struct plan *plan);
 void go_pool_refills(struct go_state *go, struct allocation *allocation);
 bool go_share_refills(struct tracee *tracee, struct allocation *allocation);
 void go_survey_refills(struct tracee *tracee, const struct allocation *allocation);

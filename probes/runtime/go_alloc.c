@@ -119,11 +119,11 @@ static int plan_every_allocation(const struct go_state *go, struct plan *plan,
     return error;
 }
 
-static bool plan_glimpses(const struct go_state *go, struct plan *plan)
+static bool plan_glimpses(const struct go_state *go, struct plan *plan, size_t most)
 {
     size_t before = plan->count;
 
-    if (plan_every_allocation(go, plan, SITE_GLIMPSE) == 0)
+    if (most && plan_every_allocation(go, plan, SITE_GLIMPSE) == 0 && plan->count - before <= most)
         return true;
     plan->count = before;
     return false;
@@ -140,7 +140,7 @@ int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
     method->frame_pointers = go_binary_version(go->binary) >= 7;
     if (!request->exact && go_plan_refills(go, plan) == 0) {
         method->estimated = true;
-        method->how = request->glimpses && plan_glimpses(go, plan)
+        method->how = plan_glimpses(go, plan, request->most_glimpse_sites)
                           ? "at span refills and large allocations, with glimpses of their order. "
                             "Sites in a long fixed cycle can be credited unevenly; -s N avoids that"
                           : "at span refills and large allocations. Sites that take turns at one "
@@ -190,12 +190,14 @@ int go_note_glimpse(struct tracee *tracee, pid_t tid, struct allocation *allocat
     if (class < 0)
         return 0;
     trim_allocator(allocation->stack);
-    return turns_note(&go->turns,
-                      &(struct turns_step){.tid = tid,
-                                           .class = (uint8_t) class,
-                                           .tiny_class = class == go_tiny_class(version),
-                                           .size = (uint32_t)allocation->bytes,
-                                           .stack = allocation->stack});
+    int error = go->sizes_hidden ? go_learn_size(go, (uint8_t) class, allocation) : 0;
+    return error ? error
+                 : turns_note(&go->turns,
+                              &(struct turns_step){.tid = tid,
+                                                   .class = (uint8_t) class,
+                                                   .tiny_class = class == go_tiny_class(version),
+                                                   .size = (uint32_t)allocation->bytes,
+                                                   .stack = allocation->stack});
 }
 
 void go_pool_alloc(struct tracee *tracee, struct allocation *allocation)

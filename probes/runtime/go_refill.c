@@ -238,7 +238,7 @@ static int check_build(const struct go_state *go)
     return 0;
 }
 
-int go_plan_refills(const struct go_state *go, struct plan *plan)
+int go_plan_refills(struct go_state *go, struct plan *plan)
 {
     size_t before = plan->count;
     struct size_source source = find_size(go);
@@ -252,9 +252,11 @@ int go_plan_refills(const struct go_state *go, struct plan *plan)
         error = plan_large(go, plan);
     if (error)
         plan->count = before;
-    else if (!source.depth)
-        log_note("this build hides the sizes that were asked for: small objects count as their "
-                 "size class, and tiny ones by the block of %d bytes",
+    go->sizes_hidden = !error && !source.depth;
+    if (go->sizes_hidden)
+        log_note("this build hides the sizes that were asked for: unless a glimpse has seen their "
+                 "site, small objects count as their size class, and tiny ones by the block of %d "
+                 "bytes",
                  TURNS_TINY_BLOCK);
     return error;
 }
@@ -338,7 +340,7 @@ void go_weigh_refills(struct go_state *go, struct allocation *allocation)
     if (allocation->site->tag != TAG_REFILL)
         return;
 
-    double size = mean_size(allocation);
+    double size = go_learnt_size(go, class, allocation->stack, mean_size(allocation));
     allocation->objects += spare_slots(allocation) * used_share;
     /* Tiny objects share a slot. The margin is for the rounding in their mean size. */
     if (class == go_tiny_class(go_binary_version(go->binary)) && size < TURNS_TINY_BLOCK)

@@ -6,6 +6,8 @@
 /* Fewer allocations than this show no order. */
 #define LEAST_STEPS 32
 #define LEAST_TURNS 3
+/* A cycle is sought in the whole of a line, then in its halves, and so on. */
+#define MOST_PIECES 4
 /* By chance, a site comes so often at even distances once in 30,000 times. */
 #define LEAST_IN_STEP 16
 /* Outside an exact cycle, a glimpse says too little of a site that it sees less often. */
@@ -130,24 +132,52 @@ int turns_note(struct turns *turns, const struct turns_step *step)
     return 0;
 }
 
-/* The length of the shortest cycle that the whole line goes round often enough, or 0. */
-static size_t find_period(const struct turns_line *line)
+/* The length of the shortest cycle that these steps go round often enough, or 0. */
+static size_t find_period(const struct step *steps, size_t count)
 {
-    const struct step *steps = line->steps;
     /* For each prefix, the longest proper prefix that it also ends with. */
-    uint32_t *border = calloc(line->step_count, sizeof(*border));
+    uint32_t *border = calloc(count, sizeof(*border));
 
     if (!border)
         return 0;
-    for (size_t i = 1, length = 0; i < line->step_count; i++) {
+    for (size_t i = 1, length = 0; i < count; i++) {
         while (length && steps[i].part != steps[length].part)
             length = border[length - 1];
         length += steps[i].part == steps[length].part;
         border[i] = length;
     }
-    size_t period = line->step_count - border[line->step_count - 1];
+    size_t period = count - border[count - 1];
     free(border);
-    return period * LEAST_TURNS <= line->step_count ? period : 0;
+    return period * LEAST_TURNS <= count ? period : 0;
+}
+
+/* Each time that the thread changes to another goroutine of its kind, one turn is out of step. */
+static bool keeps_to(const struct turns_line *line, size_t period)
+{
+    size_t strays = 0;
+
+    for (size_t i = period; i < line->step_count; i++)
+        strays += line->steps[i].part != line->steps[i - period].part;
+    return strays <= (MOST_PIECES - 1) * period;
+}
+
+/* If the line is a cycle, cuts it down to whole turns. */
+static void find_cycle(struct turns_line *line)
+{
+    for (size_t pieces = 1; pieces <= MOST_PIECES; pieces *= 2) {
+        size_t count = line->step_count / pieces;
+
+        for (size_t i = 0; i < pieces && count >= LEAST_STEPS; i++) {
+            size_t period = find_period(&line->steps[i * count], count);
+
+            if (!period || !keeps_to(line, period))
+                continue;
+            line->period = period;
+            line->step_count = count - count % period;
+            memmove(line->steps, &line->steps[i * count], line->step_count * sizeof(*line->steps));
+            return;
+        }
+    }
 }
 
 static void count_parts(struct turns_line *line)
@@ -197,14 +227,12 @@ static void study(struct turns_line *line)
 {
     if (line->step_count < LEAST_STEPS)
         return;
-    line->period = find_period(line);
-    if (line->period)
-        line->step_count -= line->step_count % line->period;
+    find_cycle(line);
     count_parts(line);
     for (size_t i = 0; i < line->part_count; i++) {
         struct part *part = line->parts[i];
 
-        part->pooled = line->period || part->count >= LEAST_POOLED;
+        part->pooled = part->count >= (line->period ? LEAST_TURNS : LEAST_POOLED);
         line->objects += part->pooled ? part->count : 0;
     }
     line->used = line->objects;

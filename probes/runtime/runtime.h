@@ -36,8 +36,8 @@ struct pause_sink {
 };
 
 struct alloc_request {
-    bool exact;    /* every allocation must hit a probe; otherwise the cheapest estimate will do */
-    bool glimpses; /* an estimate may have SITE_GLIMPSE sites */
+    bool exact; /* every allocation must hit a probe; otherwise the cheapest estimate will do */
+    size_t most_glimpse_sites;
 };
 
 /* How the sites of an allocation plan are to be run. */

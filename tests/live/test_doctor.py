@@ -36,6 +36,7 @@ def test_features_are_those_of_the_kernel(lab):
         "detached_mounts": (5, 2),
         "probe_read_user": (5, 5),
         "unlocked_maps": (5, 11),
+        "stack_indexing": (5, 12),
         "uprobe_links": (6, 10),
     }
     result = doctor(lab, "--format", "json")

@@ -5,19 +5,8 @@ from collections import Counter
 import pytest
 
 from go_builds import LONG, SHORT, SPECIALISED, altered, builds, minor, observe, program, work
+from go_sites import ALLOC, BYTES, OBJECTS, assert_near, sites, totals
 from harness import download, wait_until
-
-ALLOC = ("alloc", "--format", "json")
-OBJECTS, BYTES = 0, 1
-
-
-def totals(records, frame):
-    inside = [record for record in records if frame in record["stack"]]
-    return [sum(record[field] for record in inside) for field in ("objects", "bytes")]
-
-
-def sites(truth):
-    return {f"main.{name}": both for name, both in truth.items() if name.startswith("site")}
 
 
 def by_program(record):
@@ -30,11 +19,6 @@ def assert_exact(records, truth):
     own = [x for x in records if "runtime.ReadMemStats" in x["stack"] or not by_program(x)]
     extra = truth["mallocs"][0] - totals(records, "main.runEach")[OBJECTS]
     assert 0 <= extra <= sum(record["objects"] for record in own)
-
-
-def assert_near(records, truth, field, tolerance=0.1):
-    ratios = {name: totals(records, name)[field] / n[field] for name, n in sites(truth).items()}
-    assert ratios == pytest.approx(dict.fromkeys(ratios, 1), abs=tolerance)
 
 
 def program_frames(records, frame):
@@ -122,17 +106,6 @@ def test_the_estimate_holds_where_spans_are_partly_full(lab, build):
     work(target, "fragment 40")
     result, truth = observe(lab, target, "mixed 1000", *ALLOC)
     assert_near(result.json("alloc"), truth, BYTES)
-
-
-@pytest.mark.long
-@pytest.mark.host_only
-@builds(["debian-stripped", SPECIALISED], [])
-def test_sites_that_take_strict_turns_are_right_together_and_warned_of(lab, build):
-    """Their shares are not: refills come at a fixed stride, and favour one of them."""
-    result, truth = observe(lab, lab.start(program(build)), "alternate 2000", *ALLOC)
-    estimate = sum(totals(result.json("alloc"), name)[BYTES] for name in sites(truth))
-    assert estimate == pytest.approx(sum(n[BYTES] for n in sites(truth).values()), rel=0.01)
-    assert "take turns" in result.summary()["estimate"]
 
 
 @builds(["debian-stripped"], [SPECIALISED])

@@ -1,5 +1,6 @@
-/* Which of the allocator's span classes serves a request. */
+/* From the size that was asked for to the allocator's span class, and back. */
 #include "compat/array.h"
+#include "compat/error.h"
 #include "probes/runtime/go.h"
 
 /* Go 1.16 added this one. */
@@ -7,6 +8,15 @@
 /* Since Go 1.22, an object with pointers that is larger than this has a header. */
 #define LARGEST_WITHOUT_HEADER 512
 #define HEADER_SIZE 8
+
+struct size_key {
+    const char *function;
+    uint64_t class;
+};
+
+struct sizes {
+    double objects, bytes;
+};
 
 /* Of the size classes from 1 on. */
 static const uint16_t slot_sizes[] = {
@@ -43,4 +53,40 @@ int go_span_class(int version, uint64_t size, bool has_pointers)
 int go_tiny_class(int version)
 {
     return go_span_class(version, 1, false);
+}
+
+static bool is_runtime(const char *function)
+{
+    return strncmp(function, "runtime.", strlen("runtime.")) == 0 ||
+           strncmp(function, "internal/runtime/", strlen("internal/runtime/")) == 0;
+}
+
+static struct size_key size_key_of(uint8_t class, const struct stack *stack)
+{
+    size_t i = 0;
+
+    while (i + 1 < stack->depth && is_runtime(stack->frames[i]))
+        i++;
+    return (struct size_key){stack->depth ? stack->frames[i] : NULL, class};
+}
+
+int go_learn_size(struct go_state *go, uint8_t class, const struct allocation *allocation)
+{
+    struct size_key key = size_key_of(class, allocation->stack);
+    struct sizes *sizes = table_put(&go->sizes, &key, sizeof(key), sizeof(*sizes));
+
+    if (!sizes)
+        return error_no_memory();
+    sizes->objects += allocation->objects;
+    sizes->bytes += allocation->bytes;
+    return 0;
+}
+
+double go_learnt_size(const struct go_state *go, uint8_t class, const struct stack *stack,
+                      double otherwise)
+{
+    struct size_key key = size_key_of(class, stack);
+    const struct sizes *sizes = table_get(&go->sizes, &key, sizeof(key));
+
+    return sizes ? sizes->bytes / sizes->objects : otherwise;
 }
