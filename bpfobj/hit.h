@@ -85,8 +85,13 @@ INLINE int hit_begin(struct hit *hit, void *context)
     hit->control = map_lookup(MAP_CONTROL, &cpu);
     if (!hit->control || !hit->control->active)
         return 0;
+    /* These live long. A new value cannot be put on the stack before its null check. */
+    opaque(hit->control);
     hit->counters = map_lookup(MAP_COUNTERS, &cpu);
-    if (!hit->counters || !hit_is_target(hit))
+    if (!hit->counters)
+        return 0;
+    opaque(hit->counters);
+    if (!hit_is_target(hit))
         return 0;
 
     if (slot(SLOT_STEPPED))

@@ -21,14 +21,21 @@ static struct deployment *deployment_of(const struct tracer *tracer, const struc
     return usable && deployment && deployment_has_glimpses(deployment) ? deployment : NULL;
 }
 
-/* The one with the most samples that no glimpse has followed. */
+/* The one that has run longest since it was last glimpsed. */
 static struct target *choose(const struct tracer *tracer)
 {
     struct target *chosen = NULL;
+    uint64_t longest_ns = 0;
 
     for (struct target *target = tracer->roster.first; target; target = target->next) {
-        if (deployment_of(tracer, target) && (!chosen || target->unglimpsed > chosen->unglimpsed))
+        uint64_t cpu_ns = deployment_of(tracer, target) ? target_cpu_ns(target) : 0;
+
+        if (!target->glimpsed_cpu_ns)
+            target->glimpsed_cpu_ns = target->cpu_ns;
+        if (cpu_ns > target->glimpsed_cpu_ns + longest_ns) {
+            longest_ns = cpu_ns - target->glimpsed_cpu_ns;
             chosen = target;
+        }
     }
     return chosen;
 }
@@ -52,39 +59,43 @@ static void begin(struct tracer *tracer, struct glimpses *glimpses)
     if (counters[COUNTER_SUMMED] - glimpses->summed < LEAST_SAMPLES)
         return;
     glimpses->summed = counters[COUNTER_SUMMED];
-    target->unglimpsed = 0;
+    target->glimpsed_cpu_ns = target_cpu_ns(target);
+    glimpses->received = events_received(tracer->events);
     if (deployment_glimpse(deployment_of(tracer, target), target->process) == 0)
-        glimpses->under_way = true;
+        glimpses->pid = target->pid;
     else if (process_alive(target->process))
         give_up(glimpses, error_text());
 }
 
 static int conclude(struct tracer *tracer, struct glimpses *glimpses,
-                    const struct glimpse_result *result)
+                    const struct glimpse_result *result, glimpses_fn collect)
 {
+    uint64_t seen = events_received(tracer->events) - glimpses->received;
     uint64_t before_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-    int err = tracer_collect(tracer);
+    struct target *target = roster_by_pid(&tracer->roster, glimpses->pid);
+    int err = target && seen ? collect(tracer, target) : 0;
     double own_ns = (double)(clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns);
     double pause_ns = fmax((double)result->cost_ns / TARGET_SHARE, own_ns / OWN_SHARE);
 
     /* The pauses vary, so that glimpses cannot fall into step with the program. */
     glimpses->due_ns = result->ended_ns + (uint64_t)(pause_ns * (0.5 + drand48()));
-    glimpses->under_way = false;
     if (result->error && result->error != ESRCH)
         give_up(glimpses, strerror(result->error));
     else
-        log_verbose("a glimpse cost the target about %.1f ms", (double)result->cost_ns / NS_PER_MS);
+        log_verbose("a glimpse of process %d saw %llu allocations, and cost it about %.1f ms",
+                    glimpses->pid, (unsigned long long)seen, (double)result->cost_ns / NS_PER_MS);
+    glimpses->pid = 0;
     return err;
 }
 
-int glimpses_tend(struct tracer *tracer, struct glimpses *glimpses)
+int glimpses_tend(struct tracer *tracer, struct glimpses *glimpses, glimpses_fn collect)
 {
     struct glimpse_result result;
 
-    if (glimpses->under_way) {
+    if (glimpses->pid) {
         bool arrived = glimpse_over(&result) && tracer->drained_ns >= result.ended_ns;
 
-        return arrived ? conclude(tracer, glimpses, &result) : 0;
+        return arrived ? conclude(tracer, glimpses, &result, collect) : 0;
     }
     if (!glimpses->given_up && clock_now_ns() >= glimpses->due_ns)
         begin(tracer, glimpses);

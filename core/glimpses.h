@@ -5,10 +5,13 @@
 
 /* Starts zeroed. */
 struct glimpses {
-    bool under_way, given_up;
+    pid_t pid; /* of the one that is under way, or 0 */
+    bool given_up;
     uint64_t due_ns;
-    uint64_t summed; /* COUNTER_SUMMED when the last one began */
+    uint64_t summed, received; /* samples and records, when the last one began */
 };
 
-/* Starts one if it is due, and has the tool collect its sums when one's records have all come. */
-int glimpses_tend(struct tracer *tracer, struct glimpses *glimpses);
+typedef int (*glimpses_fn)(struct tracer *tracer, const struct target *target);
+
+/* Starts one if it is due. When one's records have all come, has that target's sums collected. */
+int glimpses_tend(struct tracer *tracer, struct glimpses *glimpses, glimpses_fn collect);

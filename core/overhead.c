@@ -21,13 +21,10 @@ static uint64_t read_cpu_time(const struct roster *roster)
     uint64_t gained_ns = 0;
 
     for (struct target *target = roster->first; target; target = target->next) {
-        struct timespec time;
-        clockid_t clock;
+        uint64_t cpu_ns = target->counted ? target_cpu_ns(target) : 0;
 
-        if (!target->counted || !target->pid || target->died_ns ||
-            clock_getcpuclockid(target->pid, &clock) || clock_gettime(clock, &time))
+        if (!cpu_ns)
             continue;
-        uint64_t cpu_ns = time.tv_sec * NS_PER_SECOND + time.tv_nsec;
         if (target->cpu_ns && cpu_ns > target->cpu_ns)
             gained_ns += cpu_ns - target->cpu_ns;
         target->cpu_ns = cpu_ns;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "compat/clock.h"
 #include "compat/error.h"
 #include "compat/text.h"
 
@@ -113,6 +114,17 @@ void target_set_tracee(struct target *target, const struct runtime *runtime, str
     tracee_free(target->runtime, target->tracee);
     target->runtime = runtime;
     target->tracee = tracee;
+}
+
+uint64_t target_cpu_ns(const struct target *target)
+{
+    struct timespec time;
+    clockid_t clock;
+
+    if (!target->pid || target->died_ns || clock_getcpuclockid(target->pid, &clock) ||
+        clock_gettime(clock, &time))
+        return 0;
+    return time.tv_sec * NS_PER_SECOND + time.tv_nsec;
 }
 
 const struct module *target_module(const struct target *target, const struct elf_file *file)

@@ -30,7 +30,7 @@ struct target {
     uint64_t check_ns; /* when to look whether it is alive */
     uint64_t died_ns;
     uint64_t cpu_ns;
-    double unglimpsed; /* samples since the last glimpse of it */
+    uint64_t glimpsed_cpu_ns; /* its time on a CPU at the last glimpse of it */
 };
 
 /* Starts zeroed. */
@@ -51,5 +51,7 @@ void roster_clear(struct roster *roster);
 void tracee_free(const struct runtime *runtime, struct tracee *tracee);
 /* Replaces the target's tracee, which may be NULL. */
 void target_set_tracee(struct target *target, const struct runtime *runtime, struct tracee *tracee);
+/* Its time on a CPU so far, or 0 if that cannot be had. */
+uint64_t target_cpu_ns(const struct target *target);
 /* The target's own mapping of this file, or NULL. */
 const struct module *target_module(const struct target *target, const struct elf_file *file);

@@ -38,14 +38,19 @@ static int take_gain(struct tracer *tracer, const struct total *now, totals_fn t
     return gained ? take(tracer, target, key, &gain) : 0;
 }
 
-int totals_collect(struct tracer *tracer, totals_fn take)
+int totals_collect(struct tracer *tracer, const struct target *only, totals_fn take)
 {
     struct table entries = {0};
     int err = maps_read(tracer->maps, MAP_TOTALS, &entries);
 
-    tracer->losses.counts[LOSS_UNCLAIMED] = 0;
-    for (struct total *now = table_first(&entries); !err && now; now = table_next(now))
-        err = take_gain(tracer, now, take);
+    if (!only)
+        tracer->losses.counts[LOSS_UNCLAIMED] = 0;
+    for (struct total *now = table_first(&entries); !err && now; now = table_next(now)) {
+        const struct total_key *key = table_key(now, NULL);
+
+        if (!only || roster_by_tgid(&tracer->roster, key->tgid) == only)
+            err = take_gain(tracer, now, take);
+    }
     table_clear(&entries);
     return err;
 }

@@ -276,18 +276,18 @@ static int take_gain(struct tracer *tracer, struct target *target, const struct 
     allocation.kind = key->parts[1];
     walked_stack(NULL, tracer->maps, target, key->parts[2], &stack);
     stack.cut |= key->detail;
-    target->unglimpsed += allocation.objects;
     if (target->runtime->pool_alloc)
         target->runtime->pool_alloc(target->tracee, &allocation);
     return take(tracer, target, &allocation);
 }
 
-static int collect(struct tracer *tracer)
+/* only may be NULL. */
+static int collect_from(struct tracer *tracer, const struct target *only)
 {
     struct allocs *allocs = tracer->tool->state;
     struct stack stack;
     struct allocation allocation = {.stack = &stack};
-    int err = totals_collect(tracer, take_gain);
+    int err = totals_collect(tracer, only, take_gain);
 
     table_clear(&allocs->walked);
     for (struct target *target = tracer->roster.first; target; target = target->next) {
@@ -296,6 +296,11 @@ static int collect(struct tracer *tracer)
             err = take(tracer, target, &allocation);
     }
     return err;
+}
+
+static int collect(struct tracer *tracer)
+{
+    return collect_from(tracer, NULL);
 }
 
 /* Steers the bytes between samples towards a steady rate. Bursts are BPF's to deal with. */
@@ -327,7 +332,7 @@ static int pace(struct tracer *tracer)
         steer(allocs, events_received(tracer->events));
 
     int err = events_pace(tracer->events, allocs->period);
-    return err || !allocs->glimpsed ? err : glimpses_tend(tracer, &allocs->glimpses);
+    return err || !allocs->glimpsed ? err : glimpses_tend(tracer, &allocs->glimpses, collect_from);
 }
 
 int trace_alloc(const struct run_config *config, const struct alloc_trace *trace,

@@ -124,7 +124,7 @@ static int take_gain(struct tracer *tracer, struct target *target, const struct 
 
 static int collect(struct tracer *tracer)
 {
-    return totals_collect(tracer, take_gain);
+    return totals_collect(tracer, NULL, take_gain);
 }
 
 static void syscall_entered(void *context, long number)

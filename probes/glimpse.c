@@ -161,7 +161,6 @@ static uint64_t records_sent(void)
 static void *take_glimpse(void *context)
 {
     const struct glimpse *glimpse = context;
-    uint64_t before = records_sent(), started_ns = clock_now_ns();
     size_t count = 0;
     int err = 0;
 
@@ -173,13 +172,18 @@ static void *take_glimpse(void *context)
         else
             current.fds[count++] = fd;
     }
-    uint64_t live_ns = clock_now_ns(), early = records_sent();
-    while (!err && records_sent() - early < WANTED_RECORDS && clock_now_ns() - live_ns < LONGEST_NS)
+    uint64_t live_ns = clock_now_ns(), before = records_sent();
+    while (!err && records_sent() - before < WANTED_RECORDS &&
+           clock_now_ns() - live_ns < LONGEST_NS)
         usleep(STEP_US);
+    uint64_t closing_ns = clock_now_ns(), records = records_sent() - before;
     close_together(current.fds, count);
 
     uint64_t ended_ns = clock_now_ns();
-    uint64_t traps_ns = MIN((records_sent() - before) * RECORD_COST_NS, ended_ns - started_ns);
+    /* A perf event's breakpoint stays until it is closed. A link's is long gone by then. */
+    uint64_t present_ns = (glimpse->linked ? closing_ns : ended_ns) - live_ns;
+    double share = (double)records * RECORD_COST_NS / (double)(closing_ns - live_ns + 1);
+    uint64_t traps_ns = (uint64_t)((double)present_ns * MIN(share, 1));
     current.result =
         (struct glimpse_result){.ended_ns = ended_ns,
                                 .cost_ns = traps_ns + clock_read_ns(CLOCK_THREAD_CPUTIME_ID),

@@ -1,6 +1,7 @@
 """The estimate for Go programs that allocate in a regular order, and the probes that it takes."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -19,7 +20,8 @@ def work_for_glimpses(tracer, target, command, glimpses, truth=None):
     truth = {} if truth is None else truth
 
     def seen():
-        return tracer.stderr.text.count("a glimpse cost")
+        assert "cannot see the order" not in tracer.stderr.text, tracer
+        return len(re.findall(rf"glimpse of process {target.pid} saw \d{{3}}", tracer.stderr.text))
 
     def enough():
         for name, both in work(target, command).items():

@@ -82,14 +82,30 @@ static bool track(const struct bpf_insn *insn, struct pointers *state)
     return true;
 }
 
+/* Tracks the pointers that may be null. False if the instruction uses one. */
+static bool track_unchecked(const struct bpf_insn *insn, struct pointers *state)
+{
+    int class = BPF_CLASS(insn->code), base = class == BPF_LDX ? insn->src_reg : insn->dst_reg;
+    bool accesses = class == BPF_LDX || class == BPF_ST || class == BPF_STX;
+
+    if (accesses && state->registers >> base & 1)
+        return false;
+    /* A check covers that register, and none of its copies. */
+    if (class == BPF_JMP && BPF_SRC(insn->code) == BPF_K && insn->imm == 0 &&
+        (BPF_OP(insn->code) == BPF_JEQ || BPF_OP(insn->code) == BPF_JNE))
+        state->registers = with_bit(state->registers, insn->dst_reg, false);
+    track(insn, state);
+    return true;
+}
+
 static void merge(struct pointers *into, struct pointers state)
 {
     into->registers |= state.registers;
     into->words |= state.words;
 }
 
-/* The index of the first instruction that Linux 4.5 would refuse, or -1. */
-static long first_fault(const struct bpf_insn *insns, size_t count)
+static long first_fault_by(bool (*rule)(const struct bpf_insn *, struct pointers *),
+                           const struct bpf_insn *insns, size_t count)
 {
     struct pointers *before = calloc(count + 2, sizeof(*before));
     long fault = -1;
@@ -102,7 +118,7 @@ static long first_fault(const struct bpf_insn *insns, size_t count)
         bool jumps = BPF_CLASS(insn->code) == BPF_JMP && BPF_OP(insn->code) < BPF_CALL;
         bool second_half = i && insns[i - 1].code == INSN_LOAD_WIDE;
 
-        if (!second_half && (!has_instruction(insn) || !track(insn, &state)))
+        if (!second_half && (!has_instruction(insn) || !rule(insn, &state)))
             fault = (long)i;
         if (jumps && i + 1 + insn->off >= count)
             fault = (long)i;
@@ -113,6 +129,14 @@ static long first_fault(const struct bpf_insn *insns, size_t count)
     }
     free(before);
     return fault;
+}
+
+/* The index of an instruction that Linux 4.5 would refuse, or -1. */
+static long first_fault(const struct bpf_insn *insns, size_t count)
+{
+    long fault = first_fault_by(track, insns, count);
+
+    return fault < 0 ? first_fault_by(track_unchecked, insns, count) : fault;
 }
 
 static int any_map(void *context, enum map_id map)
@@ -180,6 +204,7 @@ START_TEST(newer_code_is_found_out)
         {.code = INSN_CALL, .src_reg = BPF_PSEUDO_CALL, .imm = 1},
         {.code = BPF_STX | BPF_XADD | BPF_DW, .imm = BPF_FETCH},
         {.code = BPF_ALU64 | BPF_ADD, .dst_reg = BPF_REG_0, .imm = 8},
+        {.code = BPF_LDX | BPF_MEM | BPF_DW, .src_reg = BPF_REG_0},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(newer); i++) {
