@@ -169,7 +169,7 @@ PROGRAM("kprobe", function_leave)
         return 0;
     }
     if (call_matches(&hit, frame->check))
-        frame_close(&hit, frame);
+        frame_close(&hit, frame, 0);
     map_delete(MAP_FRAMES, &place);
     return 0;
 }

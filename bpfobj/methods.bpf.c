@@ -79,7 +79,7 @@ PROGRAM("kprobe", method_leave)
     return 0;
 found:
     thread->depth = place.position;
-    frame_close(&hit, frame);
+    frame_close(&hit, frame, thread);
     if (!frame->kept)
         map_delete(MAP_FRAMES, &place);
     return 0;

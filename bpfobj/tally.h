@@ -113,10 +113,10 @@ INLINE uint64_t scope_enter(const struct hit *hit, const struct place *place, ui
 }
 
 /* The part of duration_ns that no call inside this one has covered. */
-INLINE uint64_t scope_leave(const struct place *place, uint64_t covered_ns, uint32_t opened,
-                            uint64_t duration_ns)
+INLINE uint64_t scope_leave(const struct place *place, struct scope *known, uint64_t covered_ns,
+                            uint32_t opened, uint64_t duration_ns)
 {
-    struct scope *scope = map_lookup(MAP_SCOPES, place);
+    struct scope *scope = known ? known : map_lookup(MAP_SCOPES, place);
 
     if (!scope)
         return duration_ns;
@@ -157,16 +157,17 @@ INLINE void frame_start(const struct hit *hit, const struct place *place, struct
         hit_count(hit, COUNTER_ENTERED);
 }
 
-INLINE void frame_close(const struct hit *hit, const struct frame *frame)
+/* owner is the scope of the frame's owner, or NULL if that has not been looked up. */
+INLINE void frame_close(const struct hit *hit, const struct frame *frame, struct scope *owner)
 {
     uint64_t duration_ns = slot(SLOT_ABANDONS) ? 0 : helper_time_ns() - frame->start_ns;
     struct place place = scope_of_method(hit, frame);
     uint64_t time_ns =
-        scope_leave(&place, frame->method_covered_ns, frame->opened_method, duration_ns);
+        scope_leave(&place, 0, frame->method_covered_ns, frame->opened_method, duration_ns);
 
     place = scope_of_owner(hit, frame->owner);
     uint64_t self_ns =
-        scope_leave(&place, frame->owner_covered_ns, frame->opened_owner, duration_ns);
+        scope_leave(&place, owner, frame->owner_covered_ns, frame->opened_owner, duration_ns);
     if (slot(SLOT_ABANDONS))
         hit_count(hit, COUNTER_ABANDONED);
     else

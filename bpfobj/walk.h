@@ -30,11 +30,6 @@ INLINE void walk_step(struct walk *walk, const struct saved_frame *saved)
     walk->frame_pointer = saved->caller;
 }
 
-INLINE void walk_next_chunk(struct walk *walk)
-{
-    walk->hash = hash_add(walk->hash, 1);
-}
-
 /* True if the stack goes on past this chunk. */
 INLINE int walk_fill(struct walk *walk, struct chunk *chunk, const int first)
 {
@@ -86,10 +81,8 @@ INLINE int walk_stack(const struct hit *hit, struct walk *walk)
             return 0;
         if (!more)
             break;
-        if (i + 1 < STACK_CHUNKS) {
+        if (i + 1 < STACK_CHUNKS)
             chunk = (struct chunk){.inner = walk->hash};
-            walk_next_chunk(walk);
-        }
     }
     /* A whole stack ends in a null frame pointer. */
     walk->cut = walk->frame_pointer != 0;

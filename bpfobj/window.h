@@ -69,8 +69,6 @@ INLINE int window_walk(const struct hit *hit, struct walk *walk)
         return 0;
     ROLLED
     for (uint64_t depth = 2; depth < STACK_CHUNKS * CHUNK_FRAMES && walk->frame_pointer; depth++) {
-        if (depth % CHUNK_FRAMES == 0)
-            walk_next_chunk(walk);
         if (!window_frame(&window, walk->frame_pointer, &saved))
             break;
         walk_step(walk, &saved);
