@@ -7,7 +7,7 @@
 #include "bpfobj/walk.h"
 
 #define PAGE_BYTES 4096
-#define WINDOW_BYTES 336
+#define WINDOW_BYTES 192
 #define WINDOW_LAST_FRAME (WINDOW_BYTES - sizeof(struct saved_frame))
 
 struct window {

@@ -4,8 +4,30 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Most keys are addresses or lists of them, and uthash's own functions take a byte at a time. */
+static unsigned hash_words(const char *key, size_t size)
+{
+    uint64_t hash = size, word;
+
+    for (size_t at = 0; at < size; at += sizeof(word)) {
+        word = 0;
+        if (size - at >= sizeof(word))
+            memcpy(&word, key + at, sizeof(word));
+        else
+            memcpy(&word, key + at, size - at);
+        hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+        hash ^= hash >> 32;
+    }
+    return (hash * 0x9e3779b97f4a7c15ULL) >> 32;
+}
+
+#define HASH_FUNCTION(key, size, hash) ((hash) = hash_words((const char *)(key), size))
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
+
+/* The target has had the cache since oldtrace last ran, so each link of a chain is a miss. */
+#undef HASH_BKT_CAPACITY_THRESH
+#define HASH_BKT_CAPACITY_THRESH 5U
 
 struct table_entry {
     UT_hash_handle hh;

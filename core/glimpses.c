@@ -9,7 +9,10 @@
 
 /* The shares of the time that glimpses may take from the target, and collecting from oldtrace. */
 #define TARGET_SHARE 0.01
-#define OWN_SHARE 0.02
+#define OWN_SHARE 0.01
+/* The longer a trace, the less each glimpse adds, so each pause is stretched more than the last. */
+#define STRETCH_STEP 1.125
+#define MOST_STRETCH 8
 /* A program that has given fewer samples since the last glimpse is left in peace. */
 #define LEAST_SAMPLES 64
 
@@ -77,6 +80,8 @@ static int conclude(struct tracer *tracer, struct glimpses *glimpses,
     double own_ns = (double)(clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns);
     double pause_ns = fmax((double)result->cost_ns / TARGET_SHARE, own_ns / OWN_SHARE);
 
+    pause_ns *= fmin(pow(STRETCH_STEP, glimpses->fruitful), MOST_STRETCH);
+    glimpses->fruitful += seen > 0;
     /* The pauses vary, so that glimpses cannot fall into step with the program. */
     glimpses->due_ns = result->ended_ns + (uint64_t)(pause_ns * (0.5 + drand48()));
     if (result->error && result->error != ESRCH)

@@ -7,6 +7,7 @@
 struct glimpses {
     pid_t pid; /* of the one that is under way, or 0 */
     bool given_up;
+    unsigned fruitful; /* how many have seen anything */
     uint64_t due_ns;
     uint64_t summed, received; /* samples and records, when the last one began */
 };

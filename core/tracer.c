@@ -130,12 +130,26 @@ static uint64_t hold_back_ns(const struct tracer *tracer)
                                                                        : HOLD_BACK_NS;
 }
 
-/* A JVM's frames can be named only while it lives. */
+static bool decoding_is_urgent(const struct tracer *tracer)
+{
+    const struct runtime *runtime = tracer->runtime;
+    bool any = false;
+
+    if (tracer->tool->activity != ACTIVITY_ALLOC || !runtime || !runtime->alloc_is_urgent)
+        return false;
+    for (const struct target *target = tracer->roster.first; target; target = target->next) {
+        if (!target->tracee || target->runtime != runtime)
+            continue;
+        if (runtime->alloc_is_urgent(target->tracee))
+            return true;
+        any = true;
+    }
+    return !any;
+}
+
 static uint64_t tick_ns(const struct tracer *tracer)
 {
-    bool names_perish = tracer->tool->names_addresses && tracer->runtime == &runtime_java;
-
-    return follow_is_urgent(tracer) || names_perish ? URGENT_TICK_NS : TICK_NS;
+    return follow_is_urgent(tracer) || decoding_is_urgent(tracer) ? URGENT_TICK_NS : TICK_NS;
 }
 
 /* Returns whether SIGUSR1 came. */

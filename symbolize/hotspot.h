@@ -39,6 +39,8 @@ size_t hotspot_pool_names(struct hotspot *jvm, const char **names, size_t capaci
 void hotspot_preload_names(struct hotspot *jvm);
 /* True for a name that hotspot_unwind() has pushed. */
 bool hotspot_is_java_frame(const struct hotspot *jvm, const char *frame);
+/* How many addresses of code, methods and classes have been given a name so far. */
+size_t hotspot_names_known(const struct hotspot *jvm);
 
 /* Interned, as the JVM spells it: "java/lang/String", "[B". NULL if it cannot be read. */
 const char *hotspot_class_name(struct hotspot *jvm, uint64_t klass);

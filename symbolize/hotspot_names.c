@@ -120,6 +120,11 @@ const char *hotspot_method_name(struct hotspot *jvm, uint64_t method)
     return name ? name : hotspot_unknown_method(jvm);
 }
 
+size_t hotspot_names_known(const struct hotspot *jvm)
+{
+    return table_count(&jvm->code) + table_count(&jvm->methods) + table_count(&jvm->classes);
+}
+
 bool hotspot_is_java_frame(const struct hotspot *jvm, const char *frame)
 {
     return table_get(&jvm->frame_names, &frame, sizeof(frame));

@@ -178,6 +178,7 @@ const struct runtime runtime_java = {
     .decode_gc = java_decode_gc,
     .decode_alloc = java_decode_alloc,
     .settle_alloc = java_settle_alloc,
+    .alloc_is_urgent = java_alloc_is_urgent,
     .explain_silence = java_explain_silence,
     .release = java_release,
 };

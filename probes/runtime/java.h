@@ -46,6 +46,8 @@ struct java_state {
     const char *pool_names[JAVA_MAX_POOLS];
     size_t pool_count;
     struct table threads, cycle_sites;
+    size_t names_known;
+    uint64_t news_ns; /* when a sample last had to be followed up in the JVM's memory */
     bool flags_checked;
     const char *silence; /* what the JVM's flags showed while it ran */
 };
@@ -85,3 +87,4 @@ int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                     struct alloc_method *method, struct plan *plan);
 void java_decode_alloc(struct tracee *tracee, struct allocation *allocation);
 bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation);
+bool java_alloc_is_urgent(const struct tracee *tracee);

@@ -1,5 +1,6 @@
 /* Allocations: every one where object__alloc fires, or an estimate where a TLAB runs out. */
 #include "compat/array.h"
+#include "compat/clock.h"
 #include "compat/text.h"
 #include "probes/function.h"
 #include "probes/runtime/java.h"
@@ -14,6 +15,7 @@
 #define HEAP_WORD 8
 /* Most programs pass through some short cycle, which is not worth a warning. */
 #define MANY_MISSES 64
+#define URGENT_FOR_NS (50 * NS_PER_MS)
 
 /* What decoding needs from a hit, after enum alloc_arg. */
 enum {
@@ -279,6 +281,10 @@ static void weigh_sample(struct tracee *tracee, struct allocation *allocation)
         return;
     if (sample.new_tlab)
         cycle_watch_refill(&thread->watch, jvm, &object, args[ARG_TLAB_START], sample.new_tlab);
+    if (thread->watch.cycle.count || thread->watch.too_late ||
+        hotspot_names_known(jvm) != state->names_known)
+        state->news_ns = clock_now_ns();
+    state->names_known = hotspot_names_known(jvm);
     cycle_share(&state->cycle_sites, &thread->watch.cycle, &object, allocation);
 }
 
@@ -346,4 +352,15 @@ bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation)
     if (misses >= MANY_MISSES)
         script_warn_once(UNSAMPLED_SITES);
     return given;
+}
+
+/*
+ * Names can be read only while the JVM lives, and a cycle only until the next collection. Without
+ * either to read, samples are better taken in large batches, which find the CPU's caches warm.
+ */
+bool java_alloc_is_urgent(const struct tracee *tracee)
+{
+    const struct java_state *state = tracee->state;
+
+    return !state || !state->news_ns || clock_now_ns() - state->news_ns < URGENT_FOR_NS;
 }

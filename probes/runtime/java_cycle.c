@@ -99,7 +99,8 @@ static void look(struct cycle_watch *watch, struct hotspot *jvm)
 {
     struct cycle found;
 
-    if (!read_cycle(watch, jvm, &found))
+    watch->too_late = !read_cycle(watch, jvm, &found);
+    if (watch->too_late)
         return;
     if (found.count && (found.id == watch->cycle.id || goes_on(watch, jvm, found.bytes))) {
         watch->cycle = found;

@@ -102,6 +102,8 @@ struct runtime {
     /* Optional: before a report, gives what decode_alloc() has held back, until it returns false.
      */
     bool (*settle_alloc)(struct tracee *tracee, struct allocation *allocation);
+    /* Optional: true while decode_alloc() is likely to read what the process will not keep long. */
+    bool (*alloc_is_urgent)(const struct tracee *tracee);
 
     /* Optional: the likely reason for no events, with its remedy, or NULL. */
     const char *(*explain_silence)(struct tracee *tracee, enum activity activity);
