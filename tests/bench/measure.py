@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable, Mapping, Optional, Sequence
 
-from harness import Lab, Result
+from harness import Lab, Result, Tracer
 
 UNTRACED = "untraced"
 TIMEOUT = 300
@@ -119,19 +119,14 @@ class Bench:
             turns = turns[1:] + turns[:1]
         return samples
 
-    def trace(self, workload: Workload, tool: Tool, operations: int) -> Sample:
+    def attach(self, tool: Tool) -> Tracer:
         program, *arguments = tool.command
-        cpu_before = children_cpu_seconds()
-        started = time.monotonic()
         tracer = self.lab.launch(*arguments, program=program, env=tool.env)
         tracer.expect(tool.ready, TIMEOUT)
-        attached = time.monotonic()
-        time.sleep(SETTLE_SECONDS)
+        return tracer
 
-        work = workload(operations)
-        # BCC and bpftrace drop the events that they have not read by the time they are stopped.
-        time.sleep(0.15)
-        peak = peak_bytes(tracer.pid)
+    def detach(self, tool: Tool, tracer: Tracer, work: Work) -> float:
+        """Checks its counts, and returns the seconds that it took to end."""
         exit_notice = os.pidfd_open(tracer.pid)
         stopped = time.monotonic()
         # Popen's own wait polls, which would round the time up.
@@ -146,10 +141,24 @@ class Bench:
             tool.check(result, work)
         except AssertionError as error:
             raise AssertionError(f"{tool.name} miscounted {error}\n{tracer}") from None
+        return detached - stopped
+
+    def trace(self, workload: Workload, tool: Tool, operations: int) -> Sample:
+        cpu_before = children_cpu_seconds()
+        started = time.monotonic()
+        tracer = self.attach(tool)
+        attached = time.monotonic()
+        time.sleep(SETTLE_SECONDS)
+
+        work = workload(operations)
+        # BCC and bpftrace drop the events that they have not read by the time they are stopped.
+        time.sleep(0.15)
+        peak = peak_bytes(tracer.pid)
+        detach_seconds = self.detach(tool, tracer, work)
         return Sample(
             ns_each=work.nanoseconds / operations,
             attach_ms=(attached - started) * 1e3,
-            detach_ms=(detached - stopped) * 1e3,
+            detach_ms=detach_seconds * 1e3,
             peak_mb=peak / 1e6,
             cpu_us_each=(children_cpu_seconds() - cpu_before) * 1e6 / operations,
         )

@@ -5,12 +5,23 @@ import signal
 import statistics
 import tempfile
 from pathlib import Path
-from typing import Callable, Optional, Sequence
+from typing import Callable, Optional
 
-from harness import Result, Target, tool
+from harness import Result, tool
 
-from .measure import TIMEOUT, UNTRACED, Bench, Check, Samples, Tool, Work, Workload, expect
+from .common import (
+    BPFTRACE_VALUE,
+    REFILL,
+    STACKCOUNT_VALUE,
+    UGC_ROW,
+    lines,
+    stack_counters,
+    sums,
+    timed,
+)
+from .measure import UNTRACED, Bench, Samples, Work, expect
 from .report import Report, added, number, ratio, series
+from .services import go_service, java_service
 from .tools import (
     BCC,
     BPFTRACE,
@@ -25,13 +36,6 @@ from .tools import (
     usdt_sites,
 )
 
-JDK = Path("/usr/lib/jvm/java-17-openjdk-amd64")
-NEW_TLAB = "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassPP12HeapWordImplmmP10JavaThread"
-REFILL = "runtime.(*mcache).refill"
-STACKCOUNT_VALUE = r"^ +(\d+)$"
-BPFTRACE_VALUE = r"^(?:@\w*(?:\[.*\])?|\]): (\d+)$"
-# Debian's ugc prints None for every description, so its rows are known by their times.
-UGC_ROW = r"\n\d+\.\d{3} +\d+\.\d\d "
 # What counts as flat, and as linear over a tenfold step.
 FLAT, LINEAR = 1.25, 12.5
 
@@ -44,27 +48,6 @@ def row(function: Row) -> Row:
     return function
 
 
-def timed(target: Target) -> Workload:
-    return lambda count: Work(count, int(target.go(str(count), TIMEOUT)))
-
-
-def sums(pattern: str, slack: int = 0) -> Check:
-    """The numbers that the pattern finds in stdout must add up to the operations."""
-
-    def check(result: Result, work: Work) -> None:
-        total = sum(map(int, re.findall(pattern, result.stdout, re.MULTILINE)))
-        expect("events", total, work.operations + slack / 2, slack / 2)
-
-    return check
-
-
-def lines(pattern: str, truth: Optional[int] = None) -> Check:
-    def check(result: Result, work: Work) -> None:
-        expect("rows", len(re.findall(pattern, result.stdout)), truth or work.operations)
-
-    return check
-
-
 def compare_added_cost(
     report: Report, what: str, samples: Samples, cheaper: float, over_floor: Optional[float]
 ) -> None:
@@ -74,15 +57,6 @@ def compare_added_cost(
     report.goal(
         f"{what}: our cost over the floor", ratio(ours, added(samples, FLOOR)), at_most=over_floor
     )
-
-
-def stack_counters(pid: int, program: Path, checks: Sequence[Check], share: float) -> list[Tool]:
-    """How BCC and bpftrace profile a Go program's allocations."""
-    function = f"{program}:runtime.mallocgc"
-    return [
-        bcc("stackcount-bpfcc", ["-U", "-p", pid, function], checks[0], share=share),
-        bpftrace(pid, f"uprobe:{function} {{ @[ustack] = count(); }}", checks[1], share=share),
-    ]
 
 
 @row
@@ -124,86 +98,8 @@ def alloc_estimate(bench: Bench, report: Report) -> None:
     report.side_by_side("`alloc`, Go loop: ns an allocation", samples)
 
 
-def collections(pattern: str) -> Check:
-    """A collection at either end of the run may be seen by one side only."""
-
-    def check(result: Result, work: Work) -> None:
-        expect("collections", len(re.findall(pattern, result.stdout)), work.collections, 1)
-
-    return check
-
-
-def load_service(
-    bench: Bench, report: Report, what: str, server: Target, pause: str, others: Sequence[Tool]
-) -> None:
-    client = timed(bench.lab.start(PROGRAMS / "client", server.ready))
-
-    def workload(count: int) -> Work:
-        before = server.go().split()
-        work = client(count)
-        after = server.go().split()
-        work.allocated, work.collections = (int(a) - int(b) for a, b in zip(after, before))
-        return work
-
-    def close(result: Result, work: Work) -> None:
-        expect("bytes", result.folded_total(), work.allocated, work.allocated / 10)
-
-    tools = [
-        oldtrace(server.pid, ["alloc", "--bytes", "-f"], close, name="alloc"),
-        oldtrace(server.pid, ["gc"], collections(pause), name="gc"),
-        *others,
-    ]
-    # The JIT compiler and the heap's size need time to settle.
-    workload(bench.size(100_000))
-    # The effect is smaller than the machine's drift, so the rounds are many and short.
-    samples = bench.compare(workload, tools, 8_000, rounds=45)
-    for name in ("alloc", "gc", FLOOR):
-        shares = ratio(series(samples, UNTRACED), series(samples, name))
-        report.goal(
-            f"{name if name == FLOOR else f'`{name}`'}, {what}: throughput lost",
-            [100 * (1 - share) for share in shares],
-            at_most=None if name == FLOOR else 3,
-            unit="%",
-        )
-    # The rivals profile allocations in Go, and collections in Java.
-    for name, has_rivals in (("alloc", "Go" in what), ("gc", "Java" in what)):
-        shown = samples if has_rivals else {key: samples[key] for key in (UNTRACED, name)}
-        report.side_by_side(f"`{name}`, {what}: ns a request", shown, ours=name)
-
-
-@row
-def go_service(bench: Bench, report: Report) -> None:
-    program = PROGRAMS / "service"
-    server = bench.lab.start(program)
-
-    def busy(pattern: str) -> Check:
-        def check(result: Result, work: Work) -> None:
-            total = sum(map(int, re.findall(pattern, result.stdout, re.MULTILINE)))
-            assert total >= 20 * work.operations, f"allocations: {total}, under one an item"
-
-        return check
-
-    others = [
-        floor(server.pid, program, [first_instruction(program, REFILL, "jbe")], 0.1),
-        *stack_counters(server.pid, program, [busy(STACKCOUNT_VALUE), busy(BPFTRACE_VALUE)], 0.05),
-    ]
-    load_service(bench, report, "Go service", server, "mark termination", others)
-
-
-@row
-def java_service(bench: Bench, report: Report) -> None:
-    server = bench.lab.start(JDK / "bin/java", "-Xms256m", "-Xmx256m", "-cp", PROGRAMS, "Service")
-    libjvm = JDK / "lib/server/libjvm.so"
-
-    def a_row_each(result: Result, work: Work) -> None:
-        rows = len(re.findall(UGC_ROW, result.stdout))
-        assert rows >= work.collections, f"collections: {rows} rows for {work.collections}"
-
-    others = [
-        floor(server.pid, libjvm, [first_instruction(libjvm, NEW_TLAB, "push")], 0),
-        bcc("ugc", ["-l", "java", server.pid], a_row_each),
-    ]
-    load_service(bench, report, "Java service", server, "GC pause", others)
+row(go_service)
+row(java_service)
 
 
 def time_function(bench: Bench, report: Report, what: str, name: str) -> None:
