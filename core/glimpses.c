@@ -15,6 +15,13 @@
 #define MOST_STRETCH 8
 /* A program that has given fewer samples since the last glimpse is left in peace. */
 #define LEAST_SAMPLES 64
+/* In percent. That limit is checked over half a second, into which two glimpses can fall. */
+#define LEAST_MAX_OVERHEAD 3
+
+bool glimpses_affordable(const struct run_config *config)
+{
+    return config->max_overhead <= 0 || config->max_overhead >= LEAST_MAX_OVERHEAD;
+}
 
 static struct deployment *deployment_of(const struct tracer *tracer, const struct target *target)
 {

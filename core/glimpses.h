@@ -14,5 +14,7 @@ struct glimpses {
 
 typedef int (*glimpses_fn)(struct tracer *tracer, const struct target *target);
 
+/* False if they could use up what --max-overhead allows. */
+bool glimpses_affordable(const struct run_config *config);
 /* Starts one if it is due. When one's records have all come, has that target's sums collected. */
 int glimpses_tend(struct tracer *tracer, struct glimpses *glimpses, glimpses_fn collect);

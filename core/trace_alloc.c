@@ -91,7 +91,8 @@ static int plan_alloc(struct tracer *tracer, const struct runtime *runtime, stru
     if (!runtime->plan_alloc)
         return error_set(ENOTSUP, "%s has no allocation probes; -l c traces its calls of malloc",
                          runtime->name);
-    if (runtime->note_glimpse && !request.exact && trace->unwind != UNWIND_USER)
+    if (runtime->note_glimpse && !request.exact && trace->unwind != UNWIND_USER &&
+        glimpses_affordable(tracer->config))
         request.most_glimpse_sites = glimpse_most_probes();
     allocs->glimpsed |= request.most_glimpse_sites > 0;
     int err = trace->libjvm && runtime == &runtime_java ? find_libjvm(trace->libjvm, tracee) : 0;

@@ -102,6 +102,17 @@ def test_without_glimpses_the_sum_is_right_and_the_rest_is_warned_of(lab, build,
     assert "take turns" in result.summary()["estimate"]
 
 
+@pytest.mark.once
+@pytest.mark.host_only
+def test_a_tight_limit_on_overhead_rules_glimpses_out(lab):
+    target = lab.start(program("debian-stripped"))
+    tracer = lab.trace(*ALLOC, "-v", "--max-overhead", 2, "-d", 1, "-p", target.pid)
+    target.send("trickle")
+    result = tracer.wait(None)
+    assert "take turns" in result.summary()["estimate"] and "a glimpse" not in result.stderr
+    assert result.summary()["events"] > 0
+
+
 @pytest.mark.long
 @pytest.mark.once
 @pytest.mark.conda
