@@ -20,6 +20,12 @@ struct go_slots {
     double returned; /* handed back unused, and not yet deducted */
 };
 
+/* The spans of one class. Each that a collection takes back leads to a refill. */
+struct go_traffic {
+    double taken, handed_back;
+    bool follows_collections; /* as of the last time that BPF's sums were read */
+};
+
 struct go_state {
     const struct module *module;
     const struct go_binary *binary;
@@ -28,6 +34,7 @@ struct go_state {
     struct go_stop stop;
     struct go_slots slots[GO_SPAN_CLASSES];
     bool slots_applied;
+    struct go_traffic traffic[GO_SPAN_CLASSES];
     struct turns turns;
     bool sizes_hidden;  /* a refill shows only the size of its slots */
     struct table sizes; /* what glimpses have shown instead */

@@ -20,6 +20,8 @@
 #define CACHE_SPAN "runtime.(*mcentral).cacheSpan"
 #define UNCACHE_SPAN "runtime.(*mcentral).uncacheSpan"
 #define LARGEST_SPECIALISED_SIZE 512
+/* As a share of the spans that were taken. */
+#define MANY_HANDED_BACK 0.05
 
 enum tag {
     TAG_COUNTED, /* what the sites of go_alloc.c have too */
@@ -273,12 +275,19 @@ static double spare_slots(const struct allocation *allocation)
 
 void go_pool_refills(struct go_state *go, struct allocation *allocation)
 {
+    struct go_traffic *traffic = &go->traffic[(uint8_t)allocation->kind];
+    struct turns_refills refills = {.class = (uint8_t)allocation->kind,
+                                    .span_slots = allocation->kind >> ALLOC_FACTOR_SHIFT,
+                                    .follow_collections = traffic->follows_collections};
+
+    if (allocation->site->tag == TAG_HAND_BACK)
+        traffic->handed_back += allocation->objects;
     if (allocation->site->tag != TAG_REFILL || !allocation->objects)
         return;
+    traffic->taken += allocation->objects;
 
-    double left =
-        turns_pool(&go->turns, (uint8_t)allocation->kind, allocation->kind >> ALLOC_FACTOR_SHIFT,
-                   allocation->stack, allocation->objects + spare_slots(allocation));
+    double left = turns_pool(&go->turns, &refills, allocation->stack,
+                             allocation->objects + spare_slots(allocation));
     allocation->objects *= left;
     allocation->bytes *= left;
     allocation->extra *= left;
@@ -290,8 +299,11 @@ bool go_share_refills(struct tracee *tracee, struct allocation *allocation)
     struct go_state *go = tracee->state;
     struct turns_share share;
 
-    if (!turns_share_out(&go->turns, &share, allocation->stack))
+    if (!turns_share_out(&go->turns, &share, allocation->stack)) {
+        for (struct go_traffic *each = go->traffic; each < go->traffic + GO_SPAN_CLASSES; each++)
+            each->follows_collections = each->handed_back > each->taken * MANY_HANDED_BACK;
         return false;
+    }
     *allocation = (struct allocation){.site = &shared,
                                       .kind = share.class,
                                       .extra = share.slots,

@@ -4,7 +4,7 @@
 #include "compat/error.h"
 
 /* Fewer allocations than this show no order. */
-#define LEAST_STEPS 32
+#define LEAST_STEPS 16
 #define LEAST_TURNS 3
 /* A cycle is sought in the whole of a line, then in its halves, and so on. */
 #define MOST_PIECES 4
@@ -274,17 +274,18 @@ static bool meets_stride(const struct turns_line *line, size_t spacing, uint32_t
 }
 
 /* True if refills can favour some of the line's sites. */
-static bool misleads(const struct turns_line *line, uint32_t span_slots)
+static bool misleads(const struct turns_line *line, const struct turns_refills *refills)
 {
     if (!line->used)
         return false;
-    if (line->packed || (line->period && meets_stride(line, line->period, span_slots)))
+    if (line->packed || refills->follow_collections ||
+        (line->period && meets_stride(line, line->period, refills->span_slots)))
         return true;
     for (size_t i = 0; i < line->part_count; i++) {
         const struct part *part = line->parts[i];
 
         if (part->count >= LEAST_IN_STEP && part->last - part->first >= line->step_count / 2 &&
-            meets_stride(line, part->spacing, span_slots))
+            meets_stride(line, part->spacing, refills->span_slots))
             return true;
     }
     return false;
@@ -298,11 +299,11 @@ static struct part *parts_at(const struct turns_view *view, const void *key, siz
 }
 
 /* Each line speaks for as much of a site as it has seen. */
-double turns_pool(struct turns *turns, uint8_t class, uint32_t span_slots,
+double turns_pool(struct turns *turns, const struct turns_refills *refills,
                   const struct stack *stack, double slots)
 {
     struct place_key key;
-    size_t key_size = place_key_of(class, stack, &key);
+    size_t key_size = place_key_of(refills->class, stack, &key);
     uint64_t seen = 0, taken = 0;
 
     admit_glimpse(turns);
@@ -313,7 +314,7 @@ double turns_pool(struct turns *turns, uint8_t class, uint32_t span_slots,
             seen += part->count;
     for (size_t i = 0; i < ARRAY_SIZE(firsts); i++) {
         for (const struct part *part = firsts[i]; part; part = part->same_place) {
-            if (!part->pooled || !misleads(part->line, span_slots))
+            if (!part->pooled || !misleads(part->line, refills))
                 continue;
             part->line->credited += slots * part->count / (double)seen;
             taken += part->count;

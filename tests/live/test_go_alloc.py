@@ -16,7 +16,9 @@ def by_program(record):
 def assert_exact(records, truth):
     assert {name: totals(records, name) for name in sites(truth)} == sites(truth)
     # Mallocs is the whole process's, and the runtime may start a thread or a timer meanwhile.
-    own = [x for x in records if "runtime.ReadMemStats" in x["stack"] or not by_program(x)]
+    # The main goroutine may also be late to block, which takes a sudog.
+    aside = {"runtime.ReadMemStats", "runtime.acquireSudog"}
+    own = [x for x in records if aside & {*x["stack"]} or not by_program(x)]
     extra = truth["mallocs"][0] - totals(records, "main.runEach")[OBJECTS]
     assert 0 <= extra <= sum(record["objects"] for record in own)
 

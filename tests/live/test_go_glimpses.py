@@ -60,7 +60,7 @@ def test_so_it_is_with_an_allocator_for_each_size(lab):
 
 @pytest.mark.once
 @pytest.mark.host_only
-@pytest.mark.parametrize("order", ["pairs 100", "tiny 20", "beside 200", "crowd 200"])
+@pytest.mark.parametrize("order", ["pairs 100", "tiny 20", "beside 200", "crowd 200", "bursts 500"])
 def test_other_orders_that_mislead_refills(lab, order):
     assert_each_site_near(lab, "debian-stripped", order, 8)
 

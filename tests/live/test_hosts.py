@@ -336,6 +336,8 @@ def test_a_kernel_probe_sees_only_the_target(lab, target):
     tracer = lab.trace("slow", "-m", 0, "-p", target.pid, "vfs_write")
     bystander.go()
     target.go()
+    # Its answer can be read before vfs_write has returned.
+    tracer.expect("vfs_write")
     result = tracer.stop()
     assert [row.pid for row in result.slow_rows()] == [target.pid]
     assert "warning" not in result.stderr

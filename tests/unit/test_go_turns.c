@@ -13,6 +13,7 @@
 static struct turns turns;
 static uint8_t order[STEPS];
 static double estimate[SITES];
+static bool collected;
 
 static const struct stack *stack_of(int site, const char *goroutine)
 {
@@ -41,7 +42,8 @@ static void glimpse(size_t from, size_t count)
 static void offer(int site, const char *goroutine, uint32_t span_slots, double slots)
 {
     estimate[site] +=
-        slots * turns_pool(&turns, CLASS, span_slots, stack_of(site, goroutine), slots);
+        slots * turns_pool(&turns, &(struct turns_refills){CLASS, span_slots, collected},
+                           stack_of(site, goroutine), slots);
 }
 
 /* Returns how many shares there were. */
@@ -142,6 +144,18 @@ START_TEST(a_random_order_is_left_alone)
     turns_clear(&turns);
 }
 
+START_TEST(refills_that_follow_collections_are_overruled)
+{
+    for (int i = 0; i < GLIMPSED; i++)
+        note(random() % 4 == 0, "main");
+    collected = true;
+    offer(1, "main", 128, 1000);
+    share_out();
+    ck_assert_double_eq_tol(estimate[0], 750, 50);
+    ck_assert_double_eq_tol(estimate[0] + estimate[1], 1000, 1e-6);
+    turns_clear(&turns);
+}
+
 START_TEST(pairs_in_random_order_are_found_out)
 {
     for (size_t i = 0; i < STEPS; i += 2) {
@@ -206,7 +220,9 @@ START_TEST(tiny_objects_are_counted_by_how_they_pack)
 
         ck_assert_int_eq(turns_note(&turns, &step), 0);
     }
-    ck_assert_double_eq(turns_pool(&turns, CLASS, 512, stack_of(0, "main"), 1000), 0);
+    ck_assert_double_eq(turns_pool(&turns, &(struct turns_refills){CLASS, 512, collected},
+                                   stack_of(0, "main"), 1000),
+                        0);
     for (int size = 12; size > 0; size -= 8) {
         ck_assert(turns_share_out(&turns, &share, &stack));
         ck_assert_double_eq(share.objects, 1000);
@@ -238,6 +254,7 @@ START_TEST(span_classes_follow_the_release)
 SUITE_MAIN("go_turns", without_a_glimpse_one_site_takes_all,
            every_cycle_that_fits_three_times_comes_out_right,
            a_cycle_that_is_out_of_step_with_spans_is_left_alone, a_random_order_is_left_alone,
-           pairs_in_random_order_are_found_out, a_change_of_goroutine_does_not_hide_a_cycle,
-           kinds_of_goroutine_keep_their_own_slots, a_glimpse_speaks_only_for_the_time_around_it,
-           tiny_objects_are_counted_by_how_they_pack, span_classes_follow_the_release)
+           refills_that_follow_collections_are_overruled, pairs_in_random_order_are_found_out,
+           a_change_of_goroutine_does_not_hide_a_cycle, kinds_of_goroutine_keep_their_own_slots,
+           a_glimpse_speaks_only_for_the_time_around_it, tiny_objects_are_counted_by_how_they_pack,
+           span_classes_follow_the_release)
