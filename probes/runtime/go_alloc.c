@@ -140,11 +140,12 @@ int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
     method->frame_pointers = go_binary_version(go->binary) >= 7;
     if (!request->exact && go_plan_refills(go, plan) == 0) {
         method->estimated = true;
-        method->how = plan_glimpses(go, plan, request->most_glimpse_sites)
-                          ? "at span refills and large allocations, with glimpses of their order. "
-                            "Sites in a long fixed cycle can be credited unevenly; -s N avoids that"
-                          : "at span refills and large allocations. Sites that take turns at one "
-                            "size can be credited unevenly; -s N avoids that";
+        method->how =
+            plan_glimpses(go, plan, request->most_glimpse_sites)
+                ? "at span refills and large allocations, with glimpses of their order. "
+                  "Sites that share a size class can still be credited unevenly; -s N avoids that"
+                : "at span refills and large allocations. Sites that take turns at one "
+                  "size can be credited unevenly; -s N avoids that";
         return 0;
     }
     if (!request->exact)
