@@ -36,7 +36,8 @@ def test_features_are_those_of_the_kernel(lab):
         "detached_mounts": (5, 2),
         "probe_read_user": (5, 5),
         "unlocked_maps": (5, 11),
-        "stack_indexing": (5, 12),
+        # It came with 5.12, and went into the stable releases of 5.10.
+        "stack_indexing": (5, 10),
         "uprobe_links": (6, 10),
     }
     result = doctor(lab, "--format", "json")
