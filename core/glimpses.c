@@ -5,6 +5,7 @@
 
 #include "compat/clock.h"
 #include "compat/error.h"
+#include "compat/text.h"
 #include "probes/glimpse.h"
 
 /* The shares of the time that glimpses may take from the target, and collecting from oldtrace. */
@@ -50,12 +51,14 @@ static struct target *choose(const struct tracer *tracer)
     return chosen;
 }
 
-static void give_up(struct glimpses *glimpses, const char *cause)
+static void give_up(struct tracer *tracer, struct glimpses *glimpses, const char *cause)
 {
     log_warning("cannot see the order of allocations (%s), so sites that take turns at one size "
                 "can be credited unevenly; -s N avoids that",
                 cause);
     glimpses->given_up = true;
+    tracer->status.estimate =
+        text_format("%s. The glimpses failed (%s)", tracer->status.estimate, cause);
 }
 
 static void begin(struct tracer *tracer, struct glimpses *glimpses)
@@ -74,7 +77,7 @@ static void begin(struct tracer *tracer, struct glimpses *glimpses)
     if (deployment_glimpse(deployment_of(tracer, target), target->process) == 0)
         glimpses->pid = target->pid;
     else if (process_alive(target->process))
-        give_up(glimpses, error_text());
+        give_up(tracer, glimpses, error_text());
 }
 
 static int conclude(struct tracer *tracer, struct glimpses *glimpses,
@@ -92,7 +95,7 @@ static int conclude(struct tracer *tracer, struct glimpses *glimpses,
     /* The pauses vary, so that glimpses cannot fall into step with the program. */
     glimpses->due_ns = result->ended_ns + (uint64_t)(pause_ns * (0.5 + drand48()));
     if (result->error && result->error != ESRCH)
-        give_up(glimpses, strerror(result->error));
+        give_up(tracer, glimpses, strerror(result->error));
     else
         log_verbose("a glimpse of process %d saw %llu allocations, and cost it about %.1f ms",
                     glimpses->pid, (unsigned long long)seen, (double)result->cost_ns / NS_PER_MS);
