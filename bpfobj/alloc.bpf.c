@@ -8,6 +8,8 @@
 #define ARG_KIND (OPERAND_ARG + 2)
 #define ARG_EXTRA (OPERAND_ARG + 3)
 #define ARG_DEDUCT (OPERAND_ARG + 4)
+#define ARG_OWNER (OPERAND_ARG + 5)
+#define ARG_EPOCH (OPERAND_ARG + 6)
 #define MAX_DOUBLINGS 24
 
 /* What one recorded allocation stands for. */
@@ -15,6 +17,24 @@ struct weight {
     uint64_t objects, bytes, extra;
     uint64_t kind;
 };
+
+/* False also if the map is full. An owner runs on one CPU at a time. */
+INLINE int epoch_is_new(const struct hit *hit, uint64_t kind, uint64_t number)
+{
+    struct place place = scope_of_owner(hit, operand(hit->context, ARG_OWNER));
+
+    place.position = kind;
+    struct epoch *last = map_lookup(MAP_SCOPES, &place);
+    if (!last) {
+        struct epoch fresh = {.number = number};
+
+        return map_insert(MAP_SCOPES, &place, &fresh) == 0;
+    }
+    if (last->number == number)
+        return 0;
+    last->number = number;
+    return 1;
+}
 
 /* One read of the target costs as much as the next, however many fields it brings. */
 INLINE void weigh_by_block(const struct hit *hit, struct weight *weight)
@@ -26,6 +46,8 @@ INLINE void weigh_by_block(const struct hit *hit, struct weight *weight)
     uint64_t factor = operand(block, ARG_FACTOR);
     weight->bytes *= factor - operand(block, ARG_DEDUCT);
     weight->kind = operand(block, ARG_KIND) | factor << ALLOC_FACTOR_SHIFT;
+    if (has_operand(ARG_OWNER) && epoch_is_new(hit, weight->kind, operand(block, ARG_EPOCH)))
+        weight->kind |= ALLOC_FIRST_IN_EPOCH;
 }
 
 INLINE uint64_t backlog_of(const struct hit *hit)

@@ -91,8 +91,9 @@ struct alloc_record {
 
 /* How many words an allocation's site reads at once, if it has a block. */
 #define ALLOC_BLOCK_WORDS 8
-/* Such a site's kind has its factor in the upper half. */
+/* Such a site's kind has its factor in the upper half, and may have this mark. */
 #define ALLOC_FACTOR_SHIFT 32
+#define ALLOC_FIRST_IN_EPOCH (1 << 16)
 
 struct glimpse_record {
     struct record_header header;
@@ -182,6 +183,12 @@ struct scope {
 struct partner {
     uint64_t since_ns;
     uint64_t id;
+};
+
+/* MAP_SCOPES, with LABEL_OWNER: the epoch in which an owner last allocated one kind. */
+struct epoch {
+    uint64_t number;
+    uint64_t unused;
 };
 
 /* MAP_FRAMES: a call that is being timed. */

@@ -183,11 +183,37 @@ static struct allocation allocation_of(const struct held *held, struct held_key 
                                .stack = &key->stack};
 }
 
+static int take_shares(struct tracer *tracer, struct target *target)
+{
+    struct stack stack;
+    struct allocation allocation = {.stack = &stack};
+    int err = 0;
+
+    while (!err && target->tracee && target->runtime->share_alloc &&
+           target->runtime->share_alloc(target->tracee, &allocation))
+        err = take(tracer, target, &allocation);
+    return err;
+}
+
+static int pool_again(struct tracer *tracer, struct target *target)
+{
+    struct held_key key;
+
+    for (struct held *held = table_first(&target->held); held && target->runtime->pool_alloc;
+         held = table_next(held)) {
+        struct allocation allocation = allocation_of(held, &key);
+
+        target->runtime->pool_alloc(target->tracee, &allocation, true);
+        *held = (struct held){allocation.objects, allocation.bytes, allocation.extra};
+    }
+    return take_shares(tracer, target);
+}
+
 static int flush(struct tracer *tracer, struct target *target)
 {
     struct allocation allocation;
     struct held_key key;
-    int err = 0;
+    int err = pool_again(tracer, target);
 
     for (struct held *held = table_first(&target->held); held; held = table_next(held)) {
         allocation = allocation_of(held, &key);
@@ -278,7 +304,7 @@ static int take_gain(struct tracer *tracer, struct target *target, const struct 
     walked_stack(NULL, tracer->maps, target, key->parts[2], &stack);
     stack.cut |= key->detail;
     if (target->runtime->pool_alloc)
-        target->runtime->pool_alloc(target->tracee, &allocation);
+        target->runtime->pool_alloc(target->tracee, &allocation, false);
     return take(tracer, target, &allocation);
 }
 
@@ -286,16 +312,11 @@ static int take_gain(struct tracer *tracer, struct target *target, const struct 
 static int collect_from(struct tracer *tracer, const struct target *only)
 {
     struct allocs *allocs = tracer->tool->state;
-    struct stack stack;
-    struct allocation allocation = {.stack = &stack};
     int err = totals_collect(tracer, only, take_gain);
 
     table_clear(&allocs->walked);
-    for (struct target *target = tracer->roster.first; target; target = target->next) {
-        while (!err && target->tracee && target->runtime->share_alloc &&
-               target->runtime->share_alloc(target->tracee, &allocation))
-            err = take(tracer, target, &allocation);
-    }
+    for (struct target *target = tracer->roster.first; target && !err; target = target->next)
+        err = take_shares(tracer, target);
     return err;
 }
 

@@ -38,6 +38,9 @@ enum alloc_arg {
     ALLOC_KIND,   /* allocations are summed apart for each value of it */
     ALLOC_EXTRA,  /* a second sum, for the runtime's own use */
     ALLOC_DEDUCT, /* with a block only: the bytes are SIZE * (FACTOR - DEDUCT) */
+    /* Likewise: a kind gets ALLOC_FIRST_IN_EPOCH whenever its OWNER comes with a new EPOCH. */
+    ALLOC_OWNER,
+    ALLOC_EPOCH,
 };
 
 /* A string in the target; 249 bytes or a few more are kept. Without a length it ends at its NUL. */
@@ -65,7 +68,7 @@ struct site {
     struct operand args[SITE_ARGS];
     bool extra_is_size; /* ALLOC_EXTRA is the same as ALLOC_SIZE, and need not be read again */
     /* If present, the address of ALLOC_BLOCK_WORDS words, which are read at once. ALLOC_FACTOR,
-     * ALLOC_DEDUCT and ALLOC_KIND are then each an operand_field() of those. */
+     * ALLOC_DEDUCT, ALLOC_KIND and ALLOC_EPOCH are then each an operand_field() of those. */
     struct operand block;
     struct site_text texts[SITE_TEXTS];
     struct site_skip skips[SITE_SKIPS];

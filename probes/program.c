@@ -16,6 +16,7 @@
 #define KEPT_SHARE 8
 
 _Static_assert(sizeof(struct partner) == sizeof(struct scope), "they share a map");
+_Static_assert(sizeof(struct epoch) == sizeof(struct scope), "they share a map");
 _Static_assert(SITE_ARGS == OPERAND_ARG_COUNT, "a site's args are operands");
 _Static_assert(SITE_TEXTS == OPERAND_TEXT_COUNT, "a site's texts are operands");
 _Static_assert(SITE_SKIPS == OPERAND_SKIP_COUNT, "a site's skips are operands");

@@ -14,16 +14,25 @@ struct go_stop {
     const char *reason;            /* interned, or NULL */
 };
 
+/* Of a SITE_ALLOC. */
+enum go_tag {
+    GO_COUNTED,
+    GO_REFILL,
+    GO_HAND_BACK,
+    GO_SHARE, /* of slots that were pooled, whose number is its extra */
+};
+
 /* The slots of one span class, in one report. */
 struct go_slots {
     double spare; /* free in the spans that processors took, after the allocation that took each */
-    double returned; /* handed back unused, and not yet deducted */
+    double returned;                   /* handed back unused, and not yet deducted */
+    double first_refills, first_spare; /* of those that followed a collection */
 };
 
 /* The spans of one class. Each that a collection takes back leads to a refill. */
 struct go_traffic {
     double taken, handed_back;
-    bool follows_collections; /* as of the last time that BPF's sums were read */
+    double after_collections; /* their ratio, as of the last time that BPF's sums were read */
 };
 
 struct go_state {
@@ -86,7 +95,7 @@ int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                   struct alloc_method *method, struct plan *plan);
 void go_decode_alloc(struct tracee *tracee, struct allocation *allocation);
 int go_note_glimpse(struct tracee *tracee, pid_t tid, struct allocation *allocation);
-void go_pool_alloc(struct tracee *tracee, struct allocation *allocation);
+void go_pool_alloc(struct tracee *tracee, struct allocation *allocation, bool again);
 /* True for an allocator of one size or size class, which compiled code may call directly. */
 bool go_allocator_is_specialised(const char *name);
 bool go_has_specialised_allocators(const struct go_state *go);
@@ -107,7 +116,10 @@ double go_learnt_size(const struct go_state *go, uint8_t class, const struct sta
 
 /* On failure, the plan is as it was. */
 int go_plan_refills(struct go_state *go, struct plan *plan);
-void go_pool_refills(struct go_state *go, struct allocation *allocation);
+
+/* go_weights.c */
+
+void go_pool_refills(struct go_state *go, struct allocation *allocation, bool again);
 bool go_share_refills(struct tracee *tracee, struct allocation *allocation);
 void go_survey_refills(struct tracee *tracee, const struct allocation *allocation);
 /* Leaves the allocations of other sites as they are. */

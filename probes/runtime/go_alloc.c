@@ -74,7 +74,7 @@ static int plan_allocator(const struct go_state *go, struct plan *plan,
         site->skips[1] = (struct site_skip){size, 0, 0};
     /* A tiny request gets here only through a tiny allocator, which has counted it. */
     if (strstr(function->name, "NoScanSC"))
-        site->skips[1] = (struct site_skip){size, 0, TURNS_TINY_BLOCK - 1};
+        site->skips[1] = (struct site_skip){size, 0, GO_TINY_BLOCK - 1};
     return 0;
 }
 
@@ -194,15 +194,15 @@ int go_note_glimpse(struct tracee *tracee, pid_t tid, struct allocation *allocat
     int error = go->sizes_hidden ? go_learn_size(go, (uint8_t) class, allocation) : 0;
     return error ? error
                  : turns_note(&go->turns,
-                              &(struct turns_step){.tid = tid,
-                                                   .class = (uint8_t) class,
-                                                   .tiny_class = class == go_tiny_class(version),
-                                                   .size = (uint32_t)allocation->bytes,
-                                                   .stack = allocation->stack});
+                              &(struct view_step){.tid = tid,
+                                                  .class = (uint8_t) class,
+                                                  .tiny_class = class == go_tiny_class(version),
+                                                  .size = (uint32_t)allocation->bytes,
+                                                  .stack = allocation->stack});
 }
 
-void go_pool_alloc(struct tracee *tracee, struct allocation *allocation)
+void go_pool_alloc(struct tracee *tracee, struct allocation *allocation, bool again)
 {
     trim_allocator(allocation->stack);
-    go_pool_refills(tracee->state, allocation);
+    go_pool_refills(tracee->state, allocation, again);
 }

@@ -1,14 +1,9 @@
 /*
- * Estimates allocations from the allocator's slow paths.
+ * Sites on the allocator's slow paths, from which go_weights.c estimates all allocations.
  *
- * Each processor allocates small objects from one span for each span class. The allocation that
- * finds its span full gets another, and stands for all the free slots of that one. Every collection
- * takes the spans back, so the slots still free by then are deducted, class by class. Large
- * allocations are seen one by one.
+ * Each processor allocates small objects from one span for each span class, and the allocation that
+ * finds its span full gets another. Large allocations are seen one by one.
  */
-#include <math.h>
-
-#include "bpfobj/record.h"
 #include "compat/error.h"
 #include "probes/runtime/go.h"
 
@@ -20,22 +15,13 @@
 #define CACHE_SPAN "runtime.(*mcentral).cacheSpan"
 #define UNCACHE_SPAN "runtime.(*mcentral).uncacheSpan"
 #define LARGEST_SPECIALISED_SIZE 512
-/* As a share of the spans that were taken. */
-#define MANY_HANDED_BACK 0.05
-
-enum tag {
-    TAG_COUNTED, /* what the sites of go_alloc.c have too */
-    TAG_REFILL,
-    TAG_HAND_BACK,
-    TAG_SHARE, /* of slots that were pooled, whose number is its extra */
-};
 
 /* A runtime.mspan is read from here on. */
 #define SPAN_BLOCK_START 48
 
-/* The first three are fields of the block. */
+/* The first four are fields of the block. */
 struct span {
-    struct operand slots, used, class;
+    struct operand slots, used, class, collections;
     struct operand block, slot_size;
 };
 
@@ -51,13 +37,14 @@ static struct span span_at(const struct go_state *go, struct operand pointer)
         .slots = operand_field((version >= 22 ? 50 : 56) - SPAN_BLOCK_START, 2),
         .used = operand_field(96 + shift - SPAN_BLOCK_START, 2),
         .class = operand_field(98 + shift - SPAN_BLOCK_START, 1),
+        .collections = operand_field(88 + shift - SPAN_BLOCK_START, 4), /* sweepgen */
         .block = block,
         .slot_size = operand_load(pointer, 104 + shift, 8),
     };
 }
 
 /* Has the site sum size times the span's free slots, for each span class. */
-static void weigh_by_span(struct site *site, enum tag tag, struct span span, struct operand size)
+static void weigh_by_span(struct site *site, enum go_tag tag, struct span span, struct operand size)
 {
     memset(site->args, 0, sizeof(site->args));
     site->action = SITE_ALLOC;
@@ -123,16 +110,22 @@ static struct size_source find_size(const struct go_state *go)
                : unknown;
 }
 
-/* The site has the new span as args[0], and lies so many frames below nextFree's. */
-static int weigh_refill(const struct go_state *go, struct plan *plan, size_t index, unsigned below,
-                        const struct size_source *source)
+/* The site lies in this function, and has the new span as args[0]. */
+static int weigh_refill(const struct go_state *go, struct plan *plan, size_t index,
+                        const struct symbol *function, const struct size_source *source)
 {
+    unsigned below = strcmp(function->name, REFILL) == 0; /* frames, from nextFree's */
     struct span span = span_at(go, plan->sites[index].args[0]);
     struct operand size = source->copy.present ? source->copy
                           : source->depth      ? go_argument_slot(below + source->depth, 0)
                                                : span.slot_size;
 
-    weigh_by_span(&plan->sites[index], TAG_REFILL, span, size);
+    weigh_by_span(&plan->sites[index], GO_REFILL, span, size);
+    if ((below || strcmp(function->name, NEXT_FREE) == 0) &&
+        go_keeps_first_argument(go, function)) {
+        plan->sites[index].args[ALLOC_OWNER] = go_argument_slot(0, 0); /* the mcache */
+        plan->sites[index].args[ALLOC_EPOCH] = span.collections;
+    }
     if (!source->larger_depth)
         return 0;
 
@@ -141,7 +134,8 @@ static int weigh_refill(const struct go_state *go, struct plan *plan, size_t ind
     if (!larger)
         return error_no_memory();
     *larger = *smaller;
-    weigh_by_span(larger, TAG_REFILL, span, go_argument_slot(below + source->larger_depth, 0));
+    larger->args[ALLOC_SIZE] = larger->args[ALLOC_EXTRA] =
+        go_argument_slot(below + source->larger_depth, 0);
     larger->skips[1] = (struct site_skip){span.slot_size, 0, LARGEST_SPECIALISED_SIZE};
     smaller->skips[1] =
         (struct site_skip){span.slot_size, LARGEST_SPECIALISED_SIZE + 1, UINT64_MAX};
@@ -176,7 +170,7 @@ static int plan_small(const struct go_state *go, struct plan *plan,
 
         error = added < 0 ? added : 0;
         for (int i = 0; i < added && !error; i++)
-            error = weigh_refill(go, plan, first + i, strcmp(function->name, REFILL) == 0, source);
+            error = weigh_refill(go, plan, first + i, function, source);
     }
     return error;
 }
@@ -191,7 +185,7 @@ static int plan_hand_back(const struct go_state *go, struct plan *plan)
         for (int i = 1; i <= added; i++) {
             struct site *site = &plan->sites[plan->count - i];
 
-            weigh_by_span(site, TAG_HAND_BACK, span_at(go, site->args[1]), operand_constant(1));
+            weigh_by_span(site, GO_HAND_BACK, span_at(go, site->args[1]), operand_constant(1));
         }
     }
     return added < 0 ? added : 0;
@@ -259,103 +253,6 @@ int go_plan_refills(struct go_state *go, struct plan *plan)
         log_note("this build hides the sizes that were asked for: unless a glimpse has seen their "
                  "site, small objects count as their size class, and tiny ones by the block of %d "
                  "bytes",
-                 TURNS_TINY_BLOCK);
+                 GO_TINY_BLOCK);
     return error;
-}
-
-static double mean_size(const struct allocation *allocation)
-{
-    return allocation->extra ? allocation->extra / allocation->objects : 1;
-}
-
-static double spare_slots(const struct allocation *allocation)
-{
-    return fmax(allocation->bytes / mean_size(allocation) - allocation->objects, 0);
-}
-
-void go_pool_refills(struct go_state *go, struct allocation *allocation)
-{
-    struct go_traffic *traffic = &go->traffic[(uint8_t)allocation->kind];
-    struct turns_refills refills = {.class = (uint8_t)allocation->kind,
-                                    .span_slots = allocation->kind >> ALLOC_FACTOR_SHIFT,
-                                    .follow_collections = traffic->follows_collections};
-
-    if (allocation->site->tag == TAG_HAND_BACK)
-        traffic->handed_back += allocation->objects;
-    if (allocation->site->tag != TAG_REFILL || !allocation->objects)
-        return;
-    traffic->taken += allocation->objects;
-
-    double left = turns_pool(&go->turns, &refills, allocation->stack,
-                             allocation->objects + spare_slots(allocation));
-    allocation->objects *= left;
-    allocation->bytes *= left;
-    allocation->extra *= left;
-}
-
-bool go_share_refills(struct tracee *tracee, struct allocation *allocation)
-{
-    static const struct site shared = {.action = SITE_ALLOC, .tag = TAG_SHARE};
-    struct go_state *go = tracee->state;
-    struct turns_share share;
-
-    if (!turns_share_out(&go->turns, &share, allocation->stack)) {
-        for (struct go_traffic *each = go->traffic; each < go->traffic + GO_SPAN_CLASSES; each++)
-            each->follows_collections = each->handed_back > each->taken * MANY_HANDED_BACK;
-        return false;
-    }
-    *allocation = (struct allocation){.site = &shared,
-                                      .kind = share.class,
-                                      .extra = share.slots,
-                                      .objects = share.objects,
-                                      .bytes = share.bytes,
-                                      .stack = allocation->stack};
-    return true;
-}
-
-/* A span may come back after the report that counted it. Later reports then make up for that. */
-static void start_report(struct go_state *go)
-{
-    for (struct go_slots *slots = go->slots; slots < go->slots + GO_SPAN_CLASSES; slots++)
-        *slots = (struct go_slots){.returned = fmax(slots->returned - slots->spare, 0)};
-    go->slots_applied = false;
-}
-
-void go_survey_refills(struct tracee *tracee, const struct allocation *allocation)
-{
-    struct go_state *go = tracee->state;
-    struct go_slots *slots = &go->slots[(uint8_t)allocation->kind];
-
-    if (go->slots_applied)
-        start_report(go);
-    if (allocation->site->tag == TAG_REFILL)
-        slots->spare += spare_slots(allocation);
-    if (allocation->site->tag == TAG_SHARE)
-        slots->spare += allocation->extra;
-    if (allocation->site->tag == TAG_HAND_BACK)
-        slots->returned += allocation->bytes;
-}
-
-void go_weigh_refills(struct go_state *go, struct allocation *allocation)
-{
-    uint8_t class = (uint8_t)allocation->kind;
-    const struct go_slots *slots = &go->slots[class];
-    double used_share = slots->spare > slots->returned ? 1 - slots->returned / slots->spare : 0;
-
-    go->slots_applied = true;
-    if (allocation->site->tag == TAG_HAND_BACK)
-        allocation->objects = allocation->bytes = 0;
-    if (allocation->site->tag == TAG_SHARE) {
-        allocation->objects *= used_share;
-        allocation->bytes *= used_share;
-    }
-    if (allocation->site->tag != TAG_REFILL)
-        return;
-
-    double size = go_learnt_size(go, class, allocation->stack, mean_size(allocation));
-    allocation->objects += spare_slots(allocation) * used_share;
-    /* Tiny objects share a slot. The margin is for the rounding in their mean size. */
-    if (class == go_tiny_class(go_binary_version(go->binary)) && size < TURNS_TINY_BLOCK)
-        allocation->objects *= floor(TURNS_TINY_BLOCK / size + 1e-9);
-    allocation->bytes = allocation->objects * size;
 }

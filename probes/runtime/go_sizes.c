@@ -35,8 +35,8 @@ int go_span_class(int version, uint64_t size, bool has_pointers)
     if (!size ||
         (version >= 22 && size > (uint64_t)slot_sizes[ARRAY_SIZE(slot_sizes) - 1] - HEADER_SIZE))
         return -1;
-    if (!has_pointers && size < TURNS_TINY_BLOCK)
-        size = TURNS_TINY_BLOCK;
+    if (!has_pointers && size < GO_TINY_BLOCK)
+        size = GO_TINY_BLOCK;
     if (version >= 22 && has_pointers && size > LARGEST_WITHOUT_HEADER)
         size += HEADER_SIZE;
     for (size_t i = 0; i < ARRAY_SIZE(slot_sizes); i++) {

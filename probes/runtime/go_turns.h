@@ -9,39 +9,27 @@
  */
 #pragma once
 
-#include <sys/types.h>
+#include "probes/runtime/go_view.h"
 
-#include "compat/table.h"
-#include "symbolize/stack.h"
-
-#define TURNS_TINY_BLOCK 16
-
-/* What one glimpse saw. */
-struct turns_view {
-    struct table lines, places;
-};
+/* How many glimpses are kept, for loops that run only now and then. */
+#define TURNS_VIEWS 32
+#define TURNS_UNSEEN (-1)
 
 /* Starts zeroed. */
 struct turns {
-    struct turns_view arriving, newer, older;
-    struct turns_line *next_line; /* while shares are given out */
-    size_t next_part;
-};
-
-struct turns_step {
-    pid_t tid;
-    uint8_t class;
-    bool tiny_class; /* its objects under TURNS_TINY_BLOCK bytes share slots */
-    uint32_t size;
-    const struct stack *stack;
+    struct view arriving, views[TURNS_VIEWS]; /* the newest first */
+    bool between_two;            /* a glimpse has arrived since shares were given out */
+    struct view_line *next_line; /* while they are */
+    size_t next_view, next_part;
 };
 
 /* How the refills of one class come about. */
 struct turns_refills {
     uint8_t class;
     uint32_t span_slots;
-    /* Many are the first after a collection, and favour the sites that follow a lull. */
-    bool follow_collections;
+    /* The share that is the first after a collection. The rest then start from the same sites. */
+    double after_collections;
+    bool from_afar; /* ask every glimpse that is kept, not just those before and after */
 };
 
 struct turns_share {
@@ -50,10 +38,11 @@ struct turns_share {
 };
 
 /* Notes the next allocation of a glimpse. */
-int turns_note(struct turns *turns, const struct turns_step *step);
+int turns_note(struct turns *turns, const struct view_step *step);
 /*
  * Offers the slots that refills have credited to a stack since shares were last given out. Returns
- * the fraction of them that it leaves to that stack.
+ * the fraction of them that it leaves to that stack, or TURNS_UNSEEN if it leaves them all because
+ * the glimpses hardly saw it.
  */
 double turns_pool(struct turns *turns, const struct turns_refills *refills,
                   const struct stack *stack, double slots);

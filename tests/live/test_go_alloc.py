@@ -110,6 +110,17 @@ def test_the_estimate_holds_where_spans_are_partly_full(lab, build):
     assert_near(result.json("alloc"), truth, BYTES)
 
 
+@builds(["debian-stripped", "1.16-stripped"], [*SHORT, *LONG, SPECIALISED, "1.26-pgo"])
+def test_the_first_site_after_a_collection_is_not_favoured(lab, build):
+    """Without glimpses, which would hide a fault."""
+    flags = ("--unwind", "user", "--stack-size", 1024)
+    result, truth = observe(lab, lab.start(program(build)), "lulls 100", *ALLOC, *flags)
+    slots_in_a_span = 8192 // 64
+    for name, (objects, _) in sites(truth).items():
+        found = totals(result.json("alloc"), name)[OBJECTS]
+        assert found == pytest.approx(objects, abs=4 * slots_in_a_span)
+
+
 @builds(["debian-stripped"], [SPECIALISED])
 def test_the_estimate_adds_up_over_intervals(lab, build):
     target = lab.start(program(build))

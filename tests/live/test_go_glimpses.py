@@ -15,6 +15,11 @@ from harness import tracefs_probes, wait_until
 RUNTIME_BYTES = 256 << 10
 
 
+def add_work(truth, target, command):
+    for name, both in work(target, command).items():
+        truth[name] = [sum(pair) for pair in zip(truth.get(name, (0, 0)), both)]
+
+
 def work_for_glimpses(tracer, target, command, glimpses, truth=None):
     """Repeats the work until so many more glimpses are over, and adds up what it did."""
     truth = {} if truth is None else truth
@@ -24,8 +29,7 @@ def work_for_glimpses(tracer, target, command, glimpses, truth=None):
         return len(re.findall(rf"glimpse of process {target.pid} saw \d{{3}}", tracer.stderr.text))
 
     def enough():
-        for name, both in work(target, command).items():
-            truth[name] = [sum(pair) for pair in zip(truth.get(name, (0, 0)), both)]
+        add_work(truth, target, command)
         return seen() >= wanted
 
     wanted = seen() + glimpses
@@ -60,7 +64,9 @@ def test_so_it_is_with_an_allocator_for_each_size(lab):
 
 @pytest.mark.once
 @pytest.mark.host_only
-@pytest.mark.parametrize("order", ["pairs 100", "tiny 20", "beside 200", "crowd 200", "bursts 500"])
+@pytest.mark.parametrize(
+    "order", ["pairs 100", "tiny 20", "beside 200", "crowd 200", "bursts 500", "down 200"]
+)
 def test_other_orders_that_mislead_refills(lab, order):
     assert_each_site_near(lab, "debian-stripped", order, 8)
 
@@ -74,6 +80,19 @@ def test_later_glimpses_see_later_loops_and_none_stays(lab):
     target.finish()
     assert_near(result.json("alloc"), truth, BYTES)
     assert result.summary()["probe_hits"] < sum(n[OBJECTS] for n in truth.values()) / 10
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+def test_a_brief_loop_is_divided_as_a_distant_glimpse_saw_it(lab):
+    target = lab.start(program("debian-stripped"))
+    tracer = lab.trace(*ALLOC, "-v", "-p", target.pid)
+    truth = work_for_glimpses(tracer, target, "alternate 4", 1)
+    for _ in range(100):
+        add_work(truth, target, "words 4")
+        add_work(truth, target, "alternate 2")
+    twins = {name: truth[name] for name in ("siteNode", "siteTwin")}
+    assert_near(tracer.stop().json("alloc"), twins, BYTES)
 
 
 @pytest.mark.guest_only

@@ -13,7 +13,8 @@
 static struct turns turns;
 static uint8_t order[STEPS];
 static double estimate[SITES];
-static bool collected;
+static double after_collections;
+static bool from_afar;
 
 static const struct stack *stack_of(int site, const char *goroutine)
 {
@@ -27,7 +28,7 @@ static const struct stack *stack_of(int site, const char *goroutine)
 
 static void note(int site, const char *goroutine)
 {
-    struct turns_step step = {
+    struct view_step step = {
         .tid = 1, .class = CLASS, .size = SIZE, .stack = stack_of(site, goroutine)};
 
     ck_assert_int_eq(turns_note(&turns, &step), 0);
@@ -41,9 +42,10 @@ static void glimpse(size_t from, size_t count)
 
 static void offer(int site, const char *goroutine, uint32_t span_slots, double slots)
 {
-    estimate[site] +=
-        slots * turns_pool(&turns, &(struct turns_refills){CLASS, span_slots, collected},
-                           stack_of(site, goroutine), slots);
+    struct turns_refills refills = {CLASS, span_slots, after_collections, from_afar};
+    double left = turns_pool(&turns, &refills, stack_of(site, goroutine), slots);
+
+    estimate[site] += left == TURNS_UNSEEN ? slots : slots * left;
 }
 
 /* Returns how many shares there were. */
@@ -144,11 +146,15 @@ START_TEST(a_random_order_is_left_alone)
     turns_clear(&turns);
 }
 
-START_TEST(refills_that_follow_collections_are_overruled)
+START_TEST(refills_that_mostly_follow_collections_are_overruled)
 {
     for (int i = 0; i < GLIMPSED; i++)
         note(random() % 4 == 0, "main");
-    collected = true;
+    after_collections = 0.3;
+    offer(1, "main", 128, 1000);
+    ck_assert_int_eq(share_out(), 0);
+    estimate[1] = 0;
+    after_collections = 0.9;
     offer(1, "main", 128, 1000);
     share_out();
     ck_assert_double_eq_tol(estimate[0], 750, 50);
@@ -206,6 +212,30 @@ START_TEST(a_glimpse_speaks_only_for_the_time_around_it)
     turns_clear(&turns);
 }
 
+static void glimpse_elsewhere(void)
+{
+    for (int i = 0; i < GLIMPSED; i++)
+        note(0, "other");
+    offer(0, "other", 128, 0);
+    share_out();
+}
+
+START_TEST(earlier_glimpses_answer_from_afar_until_they_make_room)
+{
+    take_turns("01");
+    glimpse(0, GLIMPSED);
+    refill_throughout(128);
+    for (int i = 1; i < TURNS_VIEWS; i++)
+        glimpse_elsewhere();
+    ck_assert_int_eq(refill_throughout(128), 0);
+    from_afar = true;
+    refill_throughout(128);
+    ck_assert_double_lt(worst_error(), 1e-5);
+    glimpse_elsewhere();
+    ck_assert_int_eq(refill_throughout(128), 0);
+    turns_clear(&turns);
+}
+
 /* Each block holds one of 12 bytes, and one of 4 that never meets a refill. */
 START_TEST(tiny_objects_are_counted_by_how_they_pack)
 {
@@ -213,14 +243,15 @@ START_TEST(tiny_objects_are_counted_by_how_they_pack)
     struct stack stack;
 
     for (int i = 0; i < GLIMPSED; i++) {
-        struct turns_step step = {.class = CLASS,
-                                  .tiny_class = true,
-                                  .size = i % 2 ? 4 : 12,
-                                  .stack = stack_of(i % 2, "main")};
+        struct view_step step = {.class = CLASS,
+                                 .tiny_class = true,
+                                 .size = i % 2 ? 4 : 12,
+                                 .stack = stack_of(i % 2, "main")};
 
         ck_assert_int_eq(turns_note(&turns, &step), 0);
     }
-    ck_assert_double_eq(turns_pool(&turns, &(struct turns_refills){CLASS, 512, collected},
+    ck_assert_double_eq(turns_pool(&turns,
+                                   &(struct turns_refills){.class = CLASS, .span_slots = 512},
                                    stack_of(0, "main"), 1000),
                         0);
     for (int size = 12; size > 0; size -= 8) {
@@ -254,7 +285,8 @@ START_TEST(span_classes_follow_the_release)
 SUITE_MAIN("go_turns", without_a_glimpse_one_site_takes_all,
            every_cycle_that_fits_three_times_comes_out_right,
            a_cycle_that_is_out_of_step_with_spans_is_left_alone, a_random_order_is_left_alone,
-           refills_that_follow_collections_are_overruled, pairs_in_random_order_are_found_out,
-           a_change_of_goroutine_does_not_hide_a_cycle, kinds_of_goroutine_keep_their_own_slots,
-           a_glimpse_speaks_only_for_the_time_around_it, tiny_objects_are_counted_by_how_they_pack,
-           span_classes_follow_the_release)
+           refills_that_mostly_follow_collections_are_overruled,
+           pairs_in_random_order_are_found_out, a_change_of_goroutine_does_not_hide_a_cycle,
+           kinds_of_goroutine_keep_their_own_slots, a_glimpse_speaks_only_for_the_time_around_it,
+           tiny_objects_are_counted_by_how_they_pack,
+           earlier_glimpses_answer_from_afar_until_they_make_room, span_classes_follow_the_release)
