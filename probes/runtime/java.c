@@ -163,8 +163,7 @@ static void java_release(struct tracee *tracee)
         return;
     table_clear(&state->usages);
     table_clear(&state->surveys);
-    table_clear(&state->threads);
-    table_clear(&state->cycle_sites);
+    java_release_samples(state);
     free(state);
     tracee->state = NULL;
 }

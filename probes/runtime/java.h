@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compat/table.h"
-#include "probes/runtime/java_cycle.h"
+#include "probes/runtime/java_seats.h"
 
 enum java_tag {
     JAVA_SAFEPOINT_BEGIN,
@@ -21,6 +21,16 @@ enum java_tag {
     JAVA_OBJECT_HEADER, /* they come from its header */
 };
 
+/* What decoding needs from a hit, after enum alloc_arg. */
+enum {
+    JAVA_ARG_RETIRED = ALLOC_EXTRA + 1,
+    JAVA_ARG_TLAB_START,
+    JAVA_ARG_TLAB_TOP,
+    JAVA_ARG_TLAB_END,
+    JAVA_ARG_HEADER = ALLOC_EXTRA + 1, /* two words */
+};
+
+#define JAVA_HEAP_WORD 8
 #define JAVA_MAX_ROWS 64
 #define JAVA_MAX_POOLS 16
 #define JAVA_MAX_DESCRIPTION 160
@@ -46,6 +56,7 @@ struct java_state {
     const char *pool_names[JAVA_MAX_POOLS];
     size_t pool_count;
     struct table threads, cycle_sites;
+    struct seats seats;
     size_t names_known;
     uint64_t news_ns; /* when a sample last had to be followed up in the JVM's memory */
     bool flags_checked;
@@ -85,6 +96,10 @@ bool java_decode_pool(struct tracee *tracee, const struct hit *hit, struct java_
 
 int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                     struct alloc_method *method, struct plan *plan);
+
+/* java_samples.c */
+
 void java_decode_alloc(struct tracee *tracee, struct allocation *allocation);
 bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation);
 bool java_alloc_is_urgent(const struct tracee *tracee);
+void java_release_samples(struct java_state *state);

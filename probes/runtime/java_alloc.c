@@ -1,30 +1,15 @@
-/* Allocations: every one where object__alloc fires, or an estimate where a TLAB runs out. */
+/* Plans for allocations: every one where object__alloc fires, or an estimate where a TLAB runs out.
+ */
 #include "compat/array.h"
-#include "compat/clock.h"
-#include "compat/text.h"
+#include "compat/error.h"
 #include "probes/function.h"
 #include "probes/runtime/java.h"
-#include "probes/runtime/java_tlab.h"
 #include "probes/runtime/script.h"
 #include "probes/usdt.h"
 #include "symbolize/hotspot.h"
 
 /* A server's stacks are deep, and refills are rare enough to pay for them. */
 #define TLAB_STACK_BYTES 32768
-#define MAX_THREADS 16384
-#define HEAP_WORD 8
-/* Most programs pass through some short cycle, which is not worth a warning. */
-#define MANY_MISSES 64
-#define URGENT_FOR_NS (50 * NS_PER_MS)
-
-/* What decoding needs from a hit, after enum alloc_arg. */
-enum {
-    ARG_RETIRED = ALLOC_EXTRA + 1,
-    ARG_TLAB_START,
-    ARG_TLAB_TOP,
-    ARG_TLAB_END,
-    ARG_HEADER = ALLOC_EXTRA + 1, /* two words */
-};
 
 /* The flight recorder's hooks, which are called even when it is off. The class comes first. */
 static const struct hook {
@@ -43,16 +28,6 @@ static const struct hook {
 static const char NO_ALLOC_PROBES[] =
     "the JVM reports every allocation only if it was started with -XX:+DTraceAllocProbes; leave "
     "out -s for an estimate that needs no flag, or restart it with that one";
-
-static const char UNSAMPLED_SITES[] =
-    "the program allocates in so regular a cycle that the samples keep missing some of its sites; "
-    "their bytes are read from the heap, and shown under " CYCLE_UNSAMPLED
-    "; -s finds their stacks";
-
-struct thread {
-    struct tlab_account account;
-    struct cycle_watch watch;
-};
 
 /* Each is -1 if this JVM does not tell. */
 struct offsets {
@@ -99,10 +74,10 @@ static void plan_thread_counts(struct site *site, struct operand thread, const s
                          "whole buffer, and large arrays are underestimated");
         return;
     }
-    site->args[ARG_RETIRED] = operand_load(thread, at->retired, 8);
-    site->args[ARG_TLAB_START] = operand_load(thread, at->tlab + at->start, 8);
-    site->args[ARG_TLAB_TOP] = operand_load(thread, at->tlab + at->top, 8);
-    site->args[ARG_TLAB_END] = operand_load(thread, at->tlab + at->end, 8);
+    site->args[JAVA_ARG_RETIRED] = operand_load(thread, at->retired, 8);
+    site->args[JAVA_ARG_TLAB_START] = operand_load(thread, at->tlab + at->start, 8);
+    site->args[JAVA_ARG_TLAB_TOP] = operand_load(thread, at->tlab + at->top, 8);
+    site->args[JAVA_ARG_TLAB_END] = operand_load(thread, at->tlab + at->end, 8);
 }
 
 static int plan_hook(const struct module *libjvm, const struct hook *hook,
@@ -125,8 +100,8 @@ static int plan_hook(const struct module *libjvm, const struct hook *hook,
     /* Java 8 calls the hook before it has given the new buffer to the thread. */
     if (hook->tag == JAVA_NEW_TLAB) {
         site->args[ALLOC_EXTRA] = entry.args[2];
-        site->args[ARG_TLAB_START] = entry.args[1];
-        site->args[ARG_TLAB_TOP] = site->args[ARG_TLAB_END] = (struct operand){0};
+        site->args[JAVA_ARG_TLAB_START] = entry.args[1];
+        site->args[JAVA_ARG_TLAB_TOP] = site->args[JAVA_ARG_TLAB_END] = (struct operand){0};
     }
     return 0;
 }
@@ -159,10 +134,12 @@ static int plan_estimate(struct tracee *tracee, struct alloc_method *method, str
         err = plan_hook(&tracee->module, &HOOKS[i], &offsets, plan);
     if (!err)
         warn_of_bypasses(tracee);
-    *method = (struct alloc_method){.estimated = true,
-                                    .needs_hits = true,
-                                    .stack_bytes = TLAB_STACK_BYTES,
-                                    .how = "at TLAB refills and allocations outside TLABs"};
+    *method = (struct alloc_method){
+        .estimated = true,
+        .needs_hits = true,
+        .stack_bytes = TLAB_STACK_BYTES,
+        .how = "at TLAB refills and allocations outside TLABs. Sites that take turns at one class "
+               "and size can be credited unevenly; -s N avoids that"};
     return err;
 }
 
@@ -185,8 +162,8 @@ static int plan_by_header(const struct module *libjvm, const struct symbol *func
     site->tag = JAVA_OBJECT_HEADER;
     site->args[ALLOC_EXTRA] = words;
     site->args[ALLOC_EXTRA].size = 4;
-    site->args[ARG_HEADER] = operand_load(object, HEAP_WORD, 8);
-    site->args[ARG_HEADER + 1] = operand_load(object, 2 * HEAP_WORD, 8);
+    site->args[JAVA_ARG_HEADER] = operand_load(object, JAVA_HEAP_WORD, 8);
+    site->args[JAVA_ARG_HEADER + 1] = operand_load(object, 2 * JAVA_HEAP_WORD, 8);
     return 0;
 }
 
@@ -245,122 +222,4 @@ int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
     if (!err && jvm)
         hotspot_preload_names(jvm);
     return err;
-}
-
-/* No probe tells of a thread's end, so the oldest ones make room. They only start afresh. */
-static struct thread *thread_of(struct java_state *state, pid_t tid)
-{
-    if (table_count(&state->threads) > MAX_THREADS)
-        table_remove(&state->threads, table_first(&state->threads));
-    return table_put(&state->threads, &tid, sizeof(tid), sizeof(struct thread));
-}
-
-static void weigh_sample(struct tracee *tracee, struct allocation *allocation)
-{
-    const uint64_t *args = allocation->hit->args;
-    struct tlab_sample sample = {
-        .size = args[ALLOC_SIZE],
-        .new_tlab = args[ALLOC_EXTRA],
-        .retired = args[ARG_RETIRED],
-        .used = args[ALLOC_EXTRA] ? args[ALLOC_SIZE] : args[ARG_TLAB_TOP] - args[ARG_TLAB_START],
-        .free = args[ARG_TLAB_END] - args[ARG_TLAB_TOP],
-    };
-    struct hotspot_object object = {allocation->class_name, sample.size};
-    struct hotspot *jvm = java_hotspot(tracee);
-    struct java_state *state = java_state_of(tracee);
-    bool counted = state && allocation->site->args[ARG_RETIRED].present;
-    struct thread *thread = counted ? thread_of(state, allocation->hit->tid) : NULL;
-
-    if (thread)
-        allocation->bytes = tlab_weigh(&thread->account, &sample);
-    else if (sample.new_tlab)
-        allocation->bytes = sample.new_tlab;
-    if (sample.size)
-        allocation->objects = allocation->bytes / sample.size;
-    if (!thread || !jvm)
-        return;
-    if (sample.new_tlab)
-        cycle_watch_refill(&thread->watch, jvm, &object, args[ARG_TLAB_START], sample.new_tlab);
-    if (thread->watch.cycle.count || thread->watch.too_late ||
-        hotspot_names_known(jvm) != state->names_known)
-        state->news_ns = clock_now_ns();
-    state->names_known = hotspot_names_known(jvm);
-    cycle_share(&state->cycle_sites, &thread->watch.cycle, &object, allocation);
-}
-
-/* A probe cannot read a name from a page of the class archive that the JVM has not touched. */
-static void complete_class_name(struct hotspot *jvm, struct allocation *allocation)
-{
-    const char *name = allocation->class_name;
-
-    if (jvm && (!name || strcmp(name, "[unreadable]") == 0))
-        allocation->class_name = hotspot_class_name(jvm, allocation->kind);
-}
-
-static void read_header(struct hotspot *jvm, struct allocation *allocation)
-{
-    const uint64_t *args = allocation->hit->args;
-    struct hotspot_object object;
-
-    allocation->class_name = NULL;
-    allocation->bytes = 0;
-    if (!jvm || !hotspot_object_of(jvm, &args[ARG_HEADER], &object))
-        return;
-    allocation->class_name = object.class_name;
-    /* Only the runtime makes objects whose size varies, and it does pass the size. */
-    allocation->bytes =
-        allocation->objects * (object.size ? object.size : args[ALLOC_EXTRA] * HEAP_WORD);
-}
-
-/* The JVM's own frames, around those of the program, say only which way it took to allocate. */
-static void keep_java_frames(const struct hotspot *jvm, struct stack *stack)
-{
-    size_t kept = 0;
-
-    for (size_t i = 0; i < stack->depth; i++) {
-        if (hotspot_is_java_frame(jvm, stack->frames[i]))
-            stack->frames[kept++] = stack->frames[i];
-    }
-    if (kept)
-        stack->depth = kept;
-}
-
-void java_decode_alloc(struct tracee *tracee, struct allocation *allocation)
-{
-    struct hotspot *jvm = java_hotspot(tracee);
-    enum java_tag tag = allocation->site->tag;
-    bool sampled = tag == JAVA_NEW_TLAB || tag == JAVA_OUTSIDE_TLAB;
-
-    if (tag == JAVA_OBJECT_HEADER)
-        read_header(jvm, allocation);
-    else if (sampled)
-        complete_class_name(jvm, allocation);
-    allocation->class_name = allocation->class_name ? hotspot_plain_name(allocation->class_name)
-                                                    : text_format("[unknown class]");
-    if (jvm)
-        keep_java_frames(jvm, allocation->stack);
-    if (sampled)
-        weigh_sample(tracee, allocation);
-}
-
-bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation)
-{
-    struct java_state *state = tracee->state;
-    uint64_t misses = 0;
-    bool given = state && cycle_settle(&state->cycle_sites, allocation, &misses);
-
-    if (misses >= MANY_MISSES)
-        script_warn_once(UNSAMPLED_SITES);
-    return given;
-}
-
-/*
- * Names can be read only while the JVM lives, and a cycle only until the next collection. Without
- * either to read, samples are better taken in large batches, which find the CPU's caches warm.
- */
-bool java_alloc_is_urgent(const struct tracee *tracee)
-{
-    const struct java_state *state = tracee->state;
-
-    return !state || !state->news_ns || clock_now_ns() - state->news_ns < URGENT_FOR_NS;
 }

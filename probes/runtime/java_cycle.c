@@ -31,7 +31,7 @@ static bool repeats_after(const struct hotspot_run *runs, size_t count, size_t p
     return true;
 }
 
-static size_t kind_of(const struct cycle *cycle, const struct hotspot_object *object)
+size_t cycle_kind_of(const struct cycle *cycle, const struct hotspot_object *object)
 {
     size_t kind = 0;
 
@@ -42,7 +42,7 @@ static size_t kind_of(const struct cycle *cycle, const struct hotspot_object *ob
 
 static bool add_run(struct cycle *cycle, const struct hotspot_run *run)
 {
-    size_t kind = kind_of(cycle, &run->object);
+    size_t kind = cycle_kind_of(cycle, &run->object);
 
     if (kind == CYCLE_MAX_KINDS)
         return false;
@@ -148,7 +148,7 @@ static void note_stack(struct cycle_site *site, const struct stack *stack)
 void cycle_share(struct table *sites, const struct cycle *cycle,
                  const struct hotspot_object *object, struct allocation *allocation)
 {
-    size_t own = kind_of(cycle, object);
+    size_t own = cycle_kind_of(cycle, object);
     double weight = allocation->bytes;
 
     for (size_t kind = 0; own < cycle->count && kind < cycle->count; kind++) {
@@ -169,7 +169,8 @@ void cycle_share(struct table *sites, const struct cycle *cycle,
     }
 }
 
-bool cycle_settle(struct table *sites, struct allocation *allocation, uint64_t *misses)
+bool cycle_settle(struct table *sites, struct allocation *allocation, struct hotspot_object *object,
+                  uint64_t *misses)
 {
     struct cycle_site *site = table_first(sites);
 
@@ -182,6 +183,7 @@ bool cycle_settle(struct table *sites, struct allocation *allocation, uint64_t *
     }
 
     const struct site_key *key = table_key(site, NULL);
+    *object = key->object;
     *misses = site->sampled ? 0 : site->misses;
     if (!site->stack.depth)
         stack_push(&site->stack, text_format(CYCLE_UNSAMPLED));

@@ -22,6 +22,8 @@ struct cycle {
 
 /* Finds the cycle that the runs repeat at least twice. The first and last may be partial. */
 void cycle_find(const struct hotspot_run *runs, size_t count, struct cycle *cycle);
+/* The object's index in kinds, or count if it is not there. */
+size_t cycle_kind_of(const struct cycle *cycle, const struct hotspot_object *object);
 
 /* One thread's. Zeroed at first. */
 struct cycle_watch {
@@ -47,4 +49,5 @@ void cycle_share(struct table *sites, const struct cycle *cycle,
  * Gives out what is kept for one kind, with the stack at which it was last sampled, or else with
  * CYCLE_UNSAMPLED and the number of samples that have missed it. False once nothing is left.
  */
-bool cycle_settle(struct table *sites, struct allocation *allocation, uint64_t *misses);
+bool cycle_settle(struct table *sites, struct allocation *allocation, struct hotspot_object *object,
+                  uint64_t *misses);

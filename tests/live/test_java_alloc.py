@@ -88,6 +88,31 @@ def test_regular_cycle_is_shared_out(lab, jdk):
 
 @pytest.mark.once
 @pytest.mark.host_only
+@each_jdk_from_8
+def test_sites_of_one_class_and_size_are_told_apart(lab, jdk):
+    target = start(lab, *SMALL_TLABS, jdk=jdk)
+    tracer = lab.trace("alloc", "-p", target.pid, "-f", "--stack-size", 6144)
+    target.go("twins 50000")
+    result = tracer.stop()
+    found = [result.folded().get(stack("[B", "twins", name)) for name in ("elder", "younger")]
+    assert found == pytest.approx([150_000, 50_000], rel=0.03)
+    assert "keep meeting" not in result.stderr
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+def test_samples_that_stick_to_one_of_them_are_warned_of(lab):
+    target = start(lab, *SMALL_TLABS, "-Xint")
+    tracer = lab.trace("alloc", "-p", target.pid, "-f", "--stack-size", 6144)
+    target.go("lockstep 100000")
+    result = tracer.stop()
+    found = [result.folded_total(f"fixture/Allocations.{name}") for name in ("elder", "younger")]
+    assert sum(found) == pytest.approx(200_000, rel=0.03)
+    assert "keep meeting the same one" in result.stderr
+
+
+@pytest.mark.once
+@pytest.mark.host_only
 def test_each_thread_is_weighed_apart(lab):
     target = start(lab, *SMALL_TLABS)
     tracer = lab.trace("alloc", "-p", target.pid, "-f", "--stack-size", 6144)

@@ -142,6 +142,7 @@ START_TEST(shares_go_to_the_next_sample_or_are_settled)
     struct allocation sample = {.bytes = 4000, .stack = &stack};
     struct table sites = {0};
     struct cycle cycle;
+    struct hotspot_object object;
     uint64_t misses;
 
     find_in(0, 64, 0, &cycle);
@@ -153,11 +154,12 @@ START_TEST(shares_go_to_the_next_sample_or_are_settled)
     cycle_share(&sites, &cycle, &TURN[1].object, &sample);
     ck_assert_double_eq(sample.objects, 44);
 
-    ck_assert(cycle_settle(&sites, &sample, &misses) && misses == 2 && sample.objects == 11);
+    ck_assert(cycle_settle(&sites, &sample, &object, &misses) && misses == 2 &&
+              sample.objects == 11);
     ck_assert_str_eq(sample.stack->frames[0], CYCLE_UNSAMPLED);
-    ck_assert(cycle_settle(&sites, &sample, &misses) && !misses && sample.objects == 1);
+    ck_assert(cycle_settle(&sites, &sample, &object, &misses) && !misses && sample.objects == 1);
     ck_assert_str_eq(sample.stack->frames[0], "make");
-    ck_assert(!cycle_settle(&sites, &sample, &misses));
+    ck_assert(!cycle_settle(&sites, &sample, &object, &misses));
     table_clear(&sites);
 }
 END_TEST
