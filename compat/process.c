@@ -171,20 +171,33 @@ const char *process_name(struct process *process)
     return process->name;
 }
 
+/* A thread's stat also cannot be read when oldtrace is out of descriptors. This needs none. */
+static bool is_listed_but_unreadable(const struct process *process, pid_t tid)
+{
+    char name[ENTRY_SIZE];
+
+    snprintf(name, sizeof(name), "task/%d", tid);
+    return (errno == EMFILE || errno == ENFILE) &&
+           faccessat(process->directory, name, F_OK, 0) == 0;
+}
+
 bool process_alive(struct process *process)
 {
     struct proc_stat stat;
 
+    if (!read_thread_stat(process->directory, process->pid, &stat))
+        return is_listed_but_unreadable(process, process->pid);
     /* A main thread that has ended still counts as one of the threads. */
-    return read_thread_stat(process->directory, process->pid, &stat) &&
-           (!stat.ended || stat.threads > 1);
+    return !stat.ended || stat.threads > 1;
 }
 
 bool process_thread_alive(struct process *process, pid_t tid)
 {
     struct proc_stat stat;
 
-    return read_thread_stat(process->directory, tid, &stat) && !stat.exiting;
+    return read_thread_stat(process->directory, tid, &stat)
+               ? !stat.exiting
+               : is_listed_but_unreadable(process, tid);
 }
 
 pid_t process_parent(struct process *process)

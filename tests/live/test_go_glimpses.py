@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import signal
 from pathlib import Path
 
@@ -176,3 +177,24 @@ def test_ctrl_z_waits_for_the_end_of_a_glimpse(lab):
     assert runtime_code(target) == lasting
     tracer.signal(signal.SIGCONT)
     assert totals(tracer.stop().json("alloc"), "main.siteVaried")[OBJECTS] > 0
+
+
+@pytest.mark.host_only
+def test_without_descriptors_glimpses_are_given_up_and_tracing_goes_on(lab):
+    target = lab.start(program("debian-stripped"))
+    tracer = lab.trace(*ALLOC, "-p", target.pid)
+    truth = {}
+
+    def warned():
+        add_work(truth, target, "alternate 20")
+        return "cannot see the order" in tracer.stderr.text
+
+    limit = resource.prlimit(tracer.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(tracer.pid, resource.RLIMIT_NOFILE, (4, limit[1]))
+    wait_until(warned, "the warning")
+    resource.prlimit(tracer.pid, resource.RLIMIT_NOFILE, limit)
+    result = tracer.stop()
+    assert "The glimpses failed" in result.summary()["estimate"]
+    assert result.summary()["end"] == "signal"
+    found = totals(result.json("alloc"), "main.(*site).run")[BYTES]
+    assert found == pytest.approx(sum(n[BYTES] for n in sites(truth).values()), rel=0.01)
