@@ -104,7 +104,7 @@ static bool read_code(struct hotspot *jvm, uint64_t pc, struct hotspot_code *cod
 const struct hotspot_code *hotspot_code_at(struct hotspot *jvm, uint64_t pc)
 {
     struct hotspot_code *known = table_get(&jvm->code, &pc, sizeof(pc));
-    uint64_t now_ns = clock_now_ns();
+    uint64_t now_ns = clock_coarse_ns();
 
     if (known && now_ns - known->checked_ns < ENTRY_LIFE_NS)
         return known;

@@ -93,7 +93,7 @@ static struct cached_name look_up(struct hotspot *jvm, struct table *cache, uint
                                   name_reader reader)
 {
     struct cached_name *known = table_get(cache, &address, sizeof(address));
-    struct cached_name fresh = {.read_ns = clock_now_ns()};
+    struct cached_name fresh = {.read_ns = clock_coarse_ns()};
 
     if (known && fresh.read_ns - known->read_ns < NAME_LIFE_NS)
         return *known;

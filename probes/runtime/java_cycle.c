@@ -7,7 +7,7 @@
 #define MAX_SITES 1024
 /* A look is dear, so a thread that is in no cycle gets one after ever more refills. */
 #define LEAST_REFILLS_BETWEEN_LOOKS 4
-#define MOST_REFILLS_BETWEEN_LOOKS 32
+#define MOST_REFILLS_BETWEEN_LOOKS 256
 
 struct site_key {
     uint64_t cycle;
