@@ -106,7 +106,7 @@ INLINE int sample_by_bytes(const struct hit *hit, struct weight *weight)
 INLINE struct total_key alloc_key(const struct hit *hit, const struct weight *weight, uint64_t text,
                                   const struct walk *walk)
 {
-    struct total_key key = total_key_for(hit, slot(SLOT_SITE));
+    struct total_key key = total_key_for(hit, hit->site);
 
     key.detail = walk->cut;
     key.parts[0] = text;
@@ -198,7 +198,7 @@ PROGRAM("kprobe", alloc_glimpse)
         !walk_stack(&hit, &walk))
         return 0;
 
-    struct glimpse_record record = {.header = hit_header(&hit, slot(SLOT_SITE)),
+    struct glimpse_record record = {.header = hit_header(&hit, hit.site),
                                     .size = operand(context, ARG_SIZE),
                                     .kind = operand(context, ARG_KIND),
                                     .stack = walk.hash,

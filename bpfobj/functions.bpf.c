@@ -84,7 +84,7 @@ INLINE uint64_t goroutine_find(const struct hit *hit)
 /* False if the call's goroutine is unknown. */
 INLINE int call_place(const struct hit *hit, struct place *place)
 {
-    *place = (struct place){.tgid = hit->tgid, .label = slot(SLOT_LABEL)};
+    *place = (struct place){.tgid = hit->tgid, .label = hit->label};
     place->position = operand(hit->context, OPERAND_POSITION);
     if (!slot(SLOT_IN_GO))
         return 1;
@@ -128,7 +128,7 @@ PROGRAM("kprobe", function_enter)
     if (!hit_begin(&hit, context))
         return 0;
     if (!call_place(&hit, &place)) {
-        tally_call(&hit, slot(SLOT_LABEL), TEXT_ABSENT, TEXT_ABSENT);
+        tally_call(&hit, hit.label, TEXT_ABSENT, TEXT_ABSENT);
         hit_count(&hit, COUNTER_ENTERED);
         return 0;
     }
@@ -143,7 +143,7 @@ PROGRAM("kprobe", function_enter)
 
         if (open && open->continues) {
             open->continues = 0;
-            tally_call(&hit, slot(SLOT_LABEL), TEXT_ABSENT, TEXT_ABSENT);
+            tally_call(&hit, hit.label, TEXT_ABSENT, TEXT_ABSENT);
             return 0;
         }
     }
@@ -216,7 +216,7 @@ PROGRAM("kprobe", slow_enter)
     if (slot(SLOT_NOTE_THREAD))
         thread_note(&hit, place.owner, 1);
 
-    struct call call = {.site = slot(SLOT_SITE), .tid = hit.tid};
+    struct call call = {.site = hit.site, .tid = hit.tid};
     call.return_address = operand(context, OPERAND_RETURN_ADDRESS);
     UNROLL
     for (int i = 0; i < CALL_ARGUMENTS; i++)
@@ -245,7 +245,7 @@ PROGRAM("kprobe", slow_enter)
 INLINE void slow_send(const struct hit *hit, const struct call *call, uint64_t goroutine,
                       uint64_t duration_ns)
 {
-    struct slow_record record = {.header = hit_header(hit, slot(SLOT_SITE)),
+    struct slow_record record = {.header = hit_header(hit, hit->site),
                                  .start_ns = call->start_ns,
                                  .duration_ns = duration_ns,
                                  .goroutine_id = call->goroutine_id,

@@ -8,6 +8,7 @@ struct hit {
     struct control *control;
     struct counters *counters;
     uint32_t tgid, tid;
+    uint32_t site, label;
 };
 
 #define hit_count(hit, counter) atomic_add((hit)->counters, value[counter], 1)
@@ -20,7 +21,7 @@ INLINE struct record_header hit_header(const struct hit *hit, uint32_t site)
 INLINE void hit_fill(const struct hit *hit, struct hit_record *record, uint64_t first_text,
                      uint64_t second_text)
 {
-    record->header = hit_header(hit, slot(SLOT_SITE));
+    record->header = hit_header(hit, hit->site);
     record->texts[0] = first_text;
     record->texts[1] = second_text;
     UNROLL
@@ -94,6 +95,9 @@ INLINE int hit_begin(struct hit *hit, void *context)
     if (!hit_is_target(hit))
         return 0;
 
+    uint64_t names = slot(SLOT_NAMES_IN_COOKIE) ? helper_cookie(context) : slot(SLOT_NAMES);
+    hit->site = names;
+    hit->label = names >> NAMES_LABEL_SHIFT;
     if (slot(SLOT_STEPPED))
         hit_count(hit, COUNTER_STEPPED_HITS);
     else if (slot(SLOT_TRAPLESS))

@@ -27,6 +27,8 @@ static long (*const helper_output)(void *context, uint64_t map, uint64_t cpu, co
                                    uint64_t size) = (void *)25;
 /* Linux 4.6: only behind SLOT_STACK_MAP. */
 static long (*const helper_stack_id)(void *context, uint64_t map, uint64_t flags) = (void *)27;
+/* Linux 5.15: only behind SLOT_NAMES_IN_COOKIE. */
+static uint64_t (*const helper_cookie)(void *context) = (void *)174;
 
 /* Volatile, so that each test of a slot sits next to its load, where the loader can fold it. */
 #define slot(id)                                                                                   \

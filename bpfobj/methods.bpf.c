@@ -10,7 +10,7 @@ PROGRAM("kprobe", count)
         return 0;
     uint64_t first = text_intern(&hit, 0);
     uint64_t second = text_intern(&hit, 1);
-    tally_call(&hit, slot(SLOT_LABEL), first, second);
+    tally_call(&hit, hit.label, first, second);
     return 0;
 }
 

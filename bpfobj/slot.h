@@ -49,10 +49,12 @@ enum map_id {
     MAP_COUNT,
 };
 
-/* Slots below SLOT_SITE are the maps. */
+/* A site's names are its id, and above that the id of its label. */
+#define NAMES_LABEL_SHIFT 32
+
+/* Slots below SLOT_NAMES are the maps. */
 enum slot {
-    SLOT_SITE = MAP_COUNT,
-    SLOT_LABEL,
+    SLOT_NAMES = MAP_COUNT,
     SLOT_TGID,      /* the one process to trace; with 0, MAP_PROCESSES decides */
     SLOT_DISCOVER,  /* trace a process that MAP_PROCESSES lacks, and send a hello for it */
     SLOT_INHERITED, /* pass by PROCESS_SEPARATE */
@@ -70,9 +72,10 @@ enum slot {
     SLOT_TIMED,
     SLOT_THRESHOLD,
     SLOT_STACKS,
-    /* The two slots that turn on code which needs more than Linux 4.5. */
+    /* The three slots that turn on code which needs more than Linux 4.5. */
     SLOT_STACK_MAP,
     SLOT_STACK_WINDOW,
+    SLOT_NAMES_IN_COOKIE,
     SLOT_OWNS_FRAME,
     SLOT_EXTRA_IS_SIZE,
     SLOT_KEEP,

@@ -80,7 +80,7 @@ INLINE struct place scope_of_owner(const struct hit *hit, uint64_t owner)
 INLINE struct place scope_of_method(const struct hit *hit, const struct frame *frame)
 {
     return (struct place){.tgid = hit->tgid,
-                          .label = slot(SLOT_LABEL),
+                          .label = hit->label,
                           .owner = frame->owner,
                           .position = frame->texts[0] * 3 + frame->texts[1]};
 }
@@ -133,7 +133,7 @@ INLINE uint64_t scope_leave(const struct place *place, struct scope *known, uint
  */
 INLINE uint64_t frame_open(const struct hit *hit, struct frame *frame)
 {
-    if (!tally_call(hit, slot(SLOT_LABEL), frame->texts[0], frame->texts[1]))
+    if (!tally_call(hit, hit->label, frame->texts[0], frame->texts[1]))
         return 0;
 
     struct place place = scope_of_owner(hit, frame->owner);
@@ -171,5 +171,5 @@ INLINE void frame_close(const struct hit *hit, const struct frame *frame, struct
     if (slot(SLOT_ABANDONS))
         hit_count(hit, COUNTER_ABANDONED);
     else
-        tally_return(hit, slot(SLOT_LABEL), frame, duration_ns, time_ns, self_ns);
+        tally_return(hit, hit->label, frame, duration_ns, time_ns, self_ns);
 }

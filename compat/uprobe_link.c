@@ -22,6 +22,7 @@ int uprobe_link_create(const struct uprobe_link *link)
         .path = (uintptr_t)link->path,
         .offsets = (uintptr_t)&link->offset,
         .semaphore_offsets = (uintptr_t)&link->semaphore_offset,
+        .cookies = (uintptr_t)&link->cookie,
         .count = 1,
         .probe_flags = link->returns ? LINK_RETURNS : 0,
         .pid = link->pid,

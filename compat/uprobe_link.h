@@ -15,6 +15,7 @@ struct uprobe_link {
     int program_fd;
     const char *path;
     uint64_t offset, semaphore_offset;
+    uint64_t cookie;
     bool returns;
     pid_t pid; /* 0: every process */
 };

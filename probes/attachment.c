@@ -206,6 +206,7 @@ static int open_link(struct attachment *attachment, const struct probe *probe,
         .path = path.text,
         .offset = probe->offset,
         .semaphore_offset = placement->counts_semaphore ? probe->semaphore_offset : 0,
+        .cookie = probe->cookie,
         .returns = probe->kind == PROBE_USER_RETURN,
         .pid = placement->pid,
     };

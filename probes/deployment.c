@@ -7,6 +7,9 @@
 #include "compat/features.h"
 #include "probes/glimpse.h"
 
+/* A shared program has to ask for its site, but a program for each crowds the CPU's caches. */
+#define MANY_SITES 32
+
 const struct deployed_site *registry_site(const struct registry *registry, uint32_t id)
 {
     return table_get(&registry->sites, &id, sizeof(id));
@@ -72,18 +75,20 @@ static int load_site(struct deployment *deployment, size_t index, uint32_t id,
     if (err)
         return err;
     probe->attach_type = settings->attach_type;
-    probe->program_fd = program_load(deployment->registry->maps, settings, site, id, label);
+    probe->cookie = id | (uint64_t)label << NAMES_LABEL_SHIFT;
+    probe->program_fd = program_load(deployment->registry->maps, settings, site, probe->cookie);
     return probe->program_fd < 0 ? probe->program_fd : 0;
 }
 
-static int attach_site(struct deployment *deployment, size_t index)
+static int attach_site(struct deployment *deployment, size_t index, struct table *loaded)
 {
+    struct program_settings settings = deployment->settings;
     enum probe_kind kind = deployment->plan.sites[index].kind;
     struct probe probe;
 
-    deployment->settings.attach_type = probe_set_attach_type(deployment->probes, kind);
-    int err =
-        load_site(deployment, index, deployment->first_site + index, &deployment->settings, &probe);
+    settings.attach_type = probe_set_attach_type(deployment->probes, kind);
+    settings.loaded = settings.attach_type && deployment->plan.count >= MANY_SITES ? loaded : NULL;
+    int err = load_site(deployment, index, deployment->first_site + index, &settings, &probe);
     return err ? err : probe_set_add(deployment->probes, &probe);
 }
 
@@ -98,6 +103,7 @@ static bool is_enter(const struct site *site)
  */
 static int attach(struct deployment *deployment)
 {
+    struct table loaded = {0};
     int err =
         probe_set_open(deployment->process, deployment->settings.inherited, &deployment->probes);
 
@@ -106,9 +112,10 @@ static int attach(struct deployment *deployment)
             const struct site *site = &deployment->plan.sites[i];
 
             if (site->action != SITE_GLIMPSE && is_enter(site) == entries)
-                err = attach_site(deployment, i);
+                err = attach_site(deployment, i, &loaded);
         }
     }
+    table_clear(&loaded);
     if (err)
         deployment_detach(deployment);
     return err;

@@ -27,7 +27,7 @@
 
 struct spot {
     int file_fd, program_fd;
-    uint64_t offset;
+    uint64_t offset, cookie;
     struct attachment holder; /* without links */
 };
 
@@ -85,8 +85,10 @@ int glimpse_add(struct glimpse **glimpse, struct process *process, const struct 
         close(probe->program_fd);
         return error_no_memory();
     }
-    *spot = (struct spot){
-        .file_fd = probe->file_fd, .program_fd = probe->program_fd, .offset = probe->offset};
+    *spot = (struct spot){.file_fd = probe->file_fd,
+                          .program_fd = probe->program_fd,
+                          .offset = probe->offset,
+                          .cookie = probe->cookie};
     (*glimpse)->linked = probe->attach_type != 0;
     int err = (*glimpse)->linked ? 0 : hold(spot, process, probe);
     if (err) {
@@ -136,6 +138,7 @@ static int put_in(const struct spot *spot)
         return uprobe_link_create(&(struct uprobe_link){.program_fd = spot->program_fd,
                                                         .path = path.text,
                                                         .offset = spot->offset,
+                                                        .cookie = spot->cookie,
                                                         .pid = current.pid});
     }
     int fd = attachment_open_event(&spot->holder, current.tid);

@@ -24,6 +24,7 @@ struct probe {
     uint64_t semaphore_address; /* in the process */
     int program_fd;             /* the set takes it over, even on failure */
     uint32_t attach_type;       /* that the program was loaded with: see probe_set_attach_type() */
+    uint64_t cookie;            /* that a link gives its program */
 };
 
 struct probe_set;

@@ -184,7 +184,7 @@ static int map_fd(void *maps, enum map_id map)
 }
 
 int program_load(struct maps *maps, const struct program_settings *settings,
-                 const struct site *site, uint32_t site_id, uint32_t label_id)
+                 const struct site *site, uint64_t names)
 {
     struct specialization specialization = {.map_fd = map_fd, .context = maps};
 
@@ -197,8 +197,8 @@ int program_load(struct maps *maps, const struct program_settings *settings,
         specialization.slots[SLOT_KEEP] = maps_room(maps, MAP_SCOPES) / KEPT_SHARE / get_nprocs();
     specialization.slots[SLOT_NOTE_THREAD] =
         settings->notes_threads && (site->in_go || site->action == SITE_GOROUTINE);
-    specialization.slots[SLOT_SITE] = site_id;
-    specialization.slots[SLOT_LABEL] = label_id;
+    specialization.slots[SLOT_NAMES_IN_COOKIE] = settings->attach_type && settings->loaded;
+    specialization.slots[SLOT_NAMES] = specialization.slots[SLOT_NAMES_IN_COOKIE] ? 0 : names;
     return load(program_for(site, settings->slow), &specialization, settings->attach_type,
                 settings->loaded);
 }

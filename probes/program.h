@@ -30,7 +30,7 @@ struct program_settings {
     struct table *loaded;
 };
 
-/* Both return a descriptor. */
+/* Both return a descriptor. A program that links may share takes the names from their cookies. */
 int program_load(struct maps *maps, const struct program_settings *settings,
-                 const struct site *site, uint32_t site_id, uint32_t label_id);
+                 const struct site *site, uint64_t names);
 int program_load_idle(void);

@@ -133,7 +133,7 @@ static int attach(struct self_test *test)
     err = err ?: probe_set_open(test->child, false, &test->probes);
     if (!err) {
         probe.attach_type = settings.attach_type = probe_set_attach_type(test->probes, probe.kind);
-        probe.program_fd = program_load(test->maps, &settings, &site, SITE_ID, 0);
+        probe.program_fd = program_load(test->maps, &settings, &site, SITE_ID);
         err = probe.program_fd < 0 ? probe.program_fd : 0;
     }
     err = err ?: events_open(test->maps, &config, &test->events);

@@ -29,6 +29,17 @@ def test_timed_counts_are_exact(lab, build):
     assert not any(played.result.summary()["losses"].values())
 
 
+@pytest.mark.once
+@pytest.mark.host_only
+def test_many_probes_that_share_programs_keep_their_names(lab):
+    """The functions of libc are there only to make the probes many."""
+    timed = calls(lab, start(lab), "counts", *COUNTS, "c:isw*", flags=["-L", "-v"])
+    assert len(user_probes(timed.result)) >= 32 and timed.counts() == COUNTS
+    played = slow(lab, start(lab), "nested", "outer", "inner", "c:isw*")
+    played.check_times("outer", naps=2)
+    assert len(played.calls("inner")) == 6
+
+
 @pytest.mark.parametrize("build", MAINLY_O2)
 def test_recursive_time_counts_once(lab, build):
     played = calls(lab, start(lab, build), "descend", "descend", flags=["-L"])

@@ -150,9 +150,10 @@ static struct specialization variant(int number)
 {
     struct specialization site = {.map_fd = any_map};
 
-    for (int i = SLOT_SITE; i < SLOT_HAS_OPERAND; i++)
+    for (int i = SLOT_NAMES; i < SLOT_HAS_OPERAND; i++)
         site.slots[i] = number == 0 ? i != SLOT_TGID : random() % 2;
     site.slots[SLOT_STACK_MAP] = site.slots[SLOT_STACK_WINDOW] = 0;
+    site.slots[SLOT_NAMES_IN_COOKIE] = 0;
     for (int i = 0; i < OPERAND_COUNT; i++) {
         if (number == 0 || random() % 2)
             site.operands[i] = operand_global(0, 1, sizeof(uint32_t));

@@ -208,8 +208,8 @@ START_TEST(a_jump_still_clears_an_operand_that_grew)
 {
     static const struct bpf_insn insns[] = {FETCH(OPERAND_ARG),     JUMP_IF_ZERO(2),
                                             FETCH(OPERAND_ARG + 1), EXIT,
-                                            LOAD_SLOT(SLOT_SITE),   EXIT};
-    struct specialization site = {.slots = {[SLOT_SITE] = 7},
+                                            LOAD_SLOT(SLOT_NAMES),  EXIT};
+    struct specialization site = {.slots = {[SLOT_NAMES] = 7},
                                   .operands = {operand_constant(0), operand_constant(-5)}};
 
     ck_assert_int_eq(run(insns, ARRAY_SIZE(insns), &site), 7);
