@@ -16,6 +16,8 @@
 #define MOST_STRETCH 8
 /* A program that has given fewer samples since the last glimpse is left in peace. */
 #define LEAST_SAMPLES 64
+/* A stack that so many glimpses have waited for is too rare to show in one. */
+#define MOST_TRIES 3
 /* In percent. That limit is checked over half a second, into which two glimpses can fall. */
 #define LEAST_MAX_OVERHEAD 3
 
@@ -61,6 +63,38 @@ static void give_up(struct tracer *tracer, struct glimpses *glimpses, const char
         text_format("%s. The glimpses failed (%s)", tracer->status.estimate, cause);
 }
 
+void glimpses_suggest(struct glimpses *glimpses, const struct total_key *key, double objects)
+{
+    if (objects <= glimpses->cue_objects)
+        return;
+
+    const unsigned *tries = table_get(&glimpses->tries, key->parts, sizeof(key->parts));
+    if (!tries || *tries < MOST_TRIES) {
+        glimpses->cue = *key;
+        glimpses->cue_objects = objects;
+    }
+}
+
+/* NULL if there is none for this target. */
+static const struct total_key *take_cue(struct tracer *tracer, struct glimpses *glimpses,
+                                        const struct target *target)
+{
+    const struct total_key *cue = &glimpses->cue;
+
+    if (!roster_by_tgid(&tracer->roster, cue->tgid))
+        glimpses->cue_objects = 0;
+    if (!glimpses->cue_objects || cue->tgid != target->tgid)
+        return NULL;
+
+    unsigned *tries = table_put(&glimpses->tries, cue->parts, sizeof(cue->parts), sizeof(*tries));
+    if (tries)
+        ++*tries;
+    log_verbose("the next glimpse waits for a stack that has made about %.0f objects unseen",
+                glimpses->cue_objects);
+    glimpses->cue_objects = 0;
+    return cue;
+}
+
 static void begin(struct tracer *tracer, struct glimpses *glimpses)
 {
     struct target *target = choose(tracer);
@@ -74,7 +108,8 @@ static void begin(struct tracer *tracer, struct glimpses *glimpses)
     glimpses->summed = counters[COUNTER_SUMMED];
     target->glimpsed_cpu_ns = target_cpu_ns(target);
     glimpses->received = events_received(tracer->events);
-    if (deployment_glimpse(deployment_of(tracer, target), target->process) == 0)
+    if (deployment_glimpse(deployment_of(tracer, target), target->process,
+                           take_cue(tracer, glimpses, target)) == 0)
         glimpses->pid = target->pid;
     else if (process_alive(target->process))
         give_up(tracer, glimpses, error_text());
@@ -115,4 +150,9 @@ int glimpses_tend(struct tracer *tracer, struct glimpses *glimpses, glimpses_fn 
     if (!glimpses->given_up && clock_now_ns() >= glimpses->due_ns)
         begin(tracer, glimpses);
     return 0;
+}
+
+void glimpses_clear(struct glimpses *glimpses)
+{
+    table_clear(&glimpses->tries);
 }

@@ -291,6 +291,7 @@ static int take_record(struct tracer *tracer, struct target *target,
 static int take_gain(struct tracer *tracer, struct target *target, const struct total_key *key,
                      const struct total *gain)
 {
+    struct allocs *allocs = tracer->tool->state;
     const struct deployed_site *site = registry_site(&tracer->registry, key->id);
     struct stack stack;
 
@@ -304,7 +305,8 @@ static int take_gain(struct tracer *tracer, struct target *target, const struct 
     walked_stack(NULL, tracer->maps, target, key->parts[2], &stack);
     stack.cut |= key->detail;
     if (target->runtime->pool_alloc)
-        target->runtime->pool_alloc(target->tracee, &allocation, false);
+        glimpses_suggest(&allocs->glimpses, key,
+                         target->runtime->pool_alloc(target->tracee, &allocation, false));
     return take(tracer, target, &allocation);
 }
 
@@ -382,5 +384,6 @@ int trace_alloc(const struct run_config *config, const struct alloc_trace *trace
         tool.silence = "the target allocated nothing meanwhile; trace it for longer, or under load";
     int err = tracer_run(config, &tool, observer);
     table_clear(&allocs.walked);
+    glimpses_clear(&allocs.glimpses);
     return err;
 }

@@ -255,11 +255,12 @@ static int prepare_glimpse(struct deployment *deployment, struct process *proces
     return err;
 }
 
-int deployment_glimpse(struct deployment *deployment, struct process *process)
+int deployment_glimpse(struct deployment *deployment, struct process *process,
+                       const struct total_key *cue)
 {
     int err = deployment->glimpse ? 0 : prepare_glimpse(deployment, process);
 
-    return err ? err : glimpse_start(deployment->glimpse, process, deployment->registry->maps);
+    return err ? err : glimpse_start(deployment->glimpse, process, deployment->registry->maps, cue);
 }
 
 bool deployment_has_semaphores(const struct deployment *deployment)

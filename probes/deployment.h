@@ -56,8 +56,9 @@ void deployment_detach(struct deployment *deployment);
 int deployment_reattach(struct deployment *deployment);
 
 bool deployment_has_glimpses(const struct deployment *deployment);
-/* Starts a glimpse of one of the processes that it serves. */
-int deployment_glimpse(struct deployment *deployment, struct process *process);
+/* Starts a glimpse of one of the processes that it serves. cue is as for glimpse_start(). */
+int deployment_glimpse(struct deployment *deployment, struct process *process,
+                       const struct total_key *cue);
 
 /* True if its probes, left in a process that has called exec, do all that this plan asks for. */
 bool deployment_serves(const struct deployment *deployment, const struct plan *plan);

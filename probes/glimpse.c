@@ -13,6 +13,7 @@
 #include "compat/error.h"
 #include "compat/features.h"
 #include "compat/file.h"
+#include "compat/host.h"
 #include "compat/uprobe_link.h"
 #include "probes/attachment.h"
 
@@ -20,6 +21,8 @@
 #define WANTED_RECORDS 2048
 #define LONGEST_NS (20 * NS_PER_MS)
 #define STEP_US 400
+#define LONGEST_CUE_NS (100 * NS_PER_MS)
+#define CUE_STEP_US 250
 #define RECORD_COST_NS 1500
 /* Each takes a tenth of a second to remove. */
 #define MOST_TRACEFS_PROBES 8
@@ -41,6 +44,7 @@ struct glimpse {
 static struct {
     struct glimpse *glimpse; /* NULL if there is no thread */
     const struct maps *maps;
+    struct total_key cue; /* with no tgid, none */
     pthread_t thread;
     pid_t pid, tid;
     int *fds;
@@ -161,12 +165,35 @@ static uint64_t records_sent(void)
     return counters[COUNTER_SENT];
 }
 
+static uint64_t cue_count(void)
+{
+    struct total_key key = current.cue;
+    struct total total;
+    uint64_t count = 0;
+
+    for (key.shard = 0; key.shard < (uint32_t)MIN(host_cpu_limit(), TOTAL_SHARDS); key.shard++)
+        if (maps_lookup(current.maps, MAP_TOTALS, &key, &total))
+            count += total.sums[SUM_OBJECTS];
+    return count;
+}
+
+static void await_cue(void)
+{
+    uint64_t end_ns = clock_now_ns() + LONGEST_CUE_NS, before = cue_count();
+
+    do
+        usleep(CUE_STEP_US);
+    while (cue_count() == before && clock_now_ns() < end_ns);
+}
+
 static void *take_glimpse(void *context)
 {
     const struct glimpse *glimpse = context;
     size_t count = 0;
     int err = 0;
 
+    if (current.cue.tgid)
+        await_cue();
     while (!err && count < glimpse->count) {
         int fd = put_in(&glimpse->spots[count]);
 
@@ -212,7 +239,8 @@ static int start_thread(void)
     return code;
 }
 
-int glimpse_start(struct glimpse *glimpse, struct process *process, const struct maps *maps)
+int glimpse_start(struct glimpse *glimpse, struct process *process, const struct maps *maps,
+                  const struct total_key *cue)
 {
     size_t count;
     pid_t *tids;
@@ -229,6 +257,7 @@ int glimpse_start(struct glimpse *glimpse, struct process *process, const struct
         return error_no_memory();
     current.glimpse = glimpse;
     current.maps = maps;
+    current.cue = cue ? *cue : (struct total_key){0};
 
     int code = start_thread();
     if (!code)

@@ -27,7 +27,11 @@ uint32_t glimpse_attach_type(void);
 int glimpse_add(struct glimpse **glimpse, struct process *process, const struct probe *probe);
 void glimpse_close(struct glimpse *glimpse);
 
-/* Takes a glimpse in a thread of its own, since the kernel makes it wait. One runs at a time. */
-int glimpse_start(struct glimpse *glimpse, struct process *process, const struct maps *maps);
+/*
+ * Takes a glimpse in a thread of its own, since the kernel makes it wait. One runs at a time.
+ * Unless cue is NULL, it first waits a little for that sum to grow, on any CPU.
+ */
+int glimpse_start(struct glimpse *glimpse, struct process *process, const struct maps *maps,
+                  const struct total_key *cue);
 /* False while one runs. Otherwise gives the result of the last. */
 bool glimpse_over(struct glimpse_result *result);

@@ -95,7 +95,7 @@ int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                   struct alloc_method *method, struct plan *plan);
 void go_decode_alloc(struct tracee *tracee, struct allocation *allocation);
 int go_note_glimpse(struct tracee *tracee, pid_t tid, struct allocation *allocation);
-void go_pool_alloc(struct tracee *tracee, struct allocation *allocation, bool again);
+double go_pool_alloc(struct tracee *tracee, struct allocation *allocation, bool again);
 /* True for an allocator of one size or size class, which compiled code may call directly. */
 bool go_allocator_is_specialised(const char *name);
 bool go_has_specialised_allocators(const struct go_state *go);
@@ -119,7 +119,7 @@ int go_plan_refills(struct go_state *go, struct plan *plan);
 
 /* go_weights.c */
 
-void go_pool_refills(struct go_state *go, struct allocation *allocation, bool again);
+double go_pool_refills(struct go_state *go, struct allocation *allocation, bool again);
 bool go_share_refills(struct tracee *tracee, struct allocation *allocation);
 void go_survey_refills(struct tracee *tracee, const struct allocation *allocation);
 /* Leaves the allocations of other sites as they are. */

@@ -201,8 +201,8 @@ int go_note_glimpse(struct tracee *tracee, pid_t tid, struct allocation *allocat
                                                   .stack = allocation->stack});
 }
 
-void go_pool_alloc(struct tracee *tracee, struct allocation *allocation, bool again)
+double go_pool_alloc(struct tracee *tracee, struct allocation *allocation, bool again)
 {
     trim_allocator(allocation->stack);
-    go_pool_refills(tracee->state, allocation, again);
+    return go_pool_refills(tracee->state, allocation, again);
 }

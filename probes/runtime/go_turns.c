@@ -69,6 +69,14 @@ static uint64_t find_parts(struct turns *turns, const struct turns_refills *refi
     return seen;
 }
 
+bool turns_have_seen(struct turns *turns, uint8_t class, const struct stack *stack)
+{
+    struct turns_refills refills = {.class = class, .from_afar = true};
+    const struct view_part *firsts[TURNS_VIEWS];
+
+    return find_parts(turns, &refills, stack, firsts) >= VIEW_LEAST_POOLED;
+}
+
 /* Each line speaks for as much of a site as it has seen. */
 double turns_pool(struct turns *turns, const struct turns_refills *refills,
                   const struct stack *stack, double slots)

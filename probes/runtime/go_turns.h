@@ -46,6 +46,8 @@ int turns_note(struct turns *turns, const struct view_step *step);
  */
 double turns_pool(struct turns *turns, const struct turns_refills *refills,
                   const struct stack *stack, double slots);
+/* True if the glimpses that are kept have seen enough of the stack. */
+bool turns_have_seen(struct turns *turns, uint8_t class, const struct stack *stack);
 /* Gives out what was pooled, one site at a time, until it returns false. */
 bool turns_share_out(struct turns *turns, struct turns_share *share, struct stack *stack);
 void turns_clear(struct turns *turns);

@@ -15,6 +15,8 @@
 
 /* Together, the first refills of a class have the say of so many others. */
 #define FIRST_REFILLS_COUNT_AS 2
+/* A stack with fewer since the last glimpse is not worth waiting for. */
+#define LEAST_CUE_REFILLS 8
 /* In a kind: the glimpses before and after these refills did not see their stack. */
 #define UNSEEN (ALLOC_FIRST_IN_EPOCH << 1)
 
@@ -33,7 +35,7 @@ static bool is_first(const struct allocation *allocation)
     return allocation->kind & ALLOC_FIRST_IN_EPOCH;
 }
 
-void go_pool_refills(struct go_state *go, struct allocation *allocation, bool again)
+double go_pool_refills(struct go_state *go, struct allocation *allocation, bool again)
 {
     struct go_traffic *traffic = &go->traffic[(uint8_t)allocation->kind];
     struct turns_refills refills = {.class = (uint8_t)allocation->kind,
@@ -42,22 +44,25 @@ void go_pool_refills(struct go_state *go, struct allocation *allocation, bool ag
                                     .from_afar = again};
 
     if (again && !(allocation->kind & UNSEEN))
-        return;
+        return 0;
     if (allocation->site->tag == GO_HAND_BACK)
         traffic->handed_back += allocation->objects;
     if (allocation->site->tag != GO_REFILL || !allocation->objects)
-        return;
+        return 0;
     traffic->taken += again ? 0 : allocation->objects;
 
-    double left = turns_pool(&go->turns, &refills, allocation->stack,
-                             allocation->objects + spare_slots(allocation));
+    double slots = allocation->objects + spare_slots(allocation);
+    double left = turns_pool(&go->turns, &refills, allocation->stack, slots);
     if (left == TURNS_UNSEEN) {
         allocation->kind |= UNSEEN;
-        return;
+        bool telling = !again && !is_first(allocation) && allocation->objects >= LEAST_CUE_REFILLS;
+        return telling && !turns_have_seen(&go->turns, refills.class, allocation->stack) ? slots
+                                                                                         : 0;
     }
     allocation->objects *= left;
     allocation->bytes *= left;
     allocation->extra *= left;
+    return 0;
 }
 
 bool go_share_refills(struct tracee *tracee, struct allocation *allocation)

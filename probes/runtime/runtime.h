@@ -84,10 +84,11 @@ struct runtime {
      * For a plan with glimpses. note_glimpse() gets their allocations in order. Whenever BPF's sums
      * are read, pool_alloc() may take a part of each, and then share_alloc() gives it all back to
      * other stacks, until it returns false. Before a report, both go over all that is held again.
-     * None of these is decoded yet.
+     * None of these is decoded yet. pool_alloc() returns about how many objects there are if a
+     * glimpse should wait for their stack, and otherwise 0.
      */
     int (*note_glimpse)(struct tracee *tracee, pid_t tid, struct allocation *allocation);
-    void (*pool_alloc)(struct tracee *tracee, struct allocation *allocation, bool again);
+    double (*pool_alloc)(struct tracee *tracee, struct allocation *allocation, bool again);
     bool (*share_alloc)(struct tracee *tracee, struct allocation *allocation);
     /*
      * Optional: for each report or interval, sees all of this process's allocations in it before

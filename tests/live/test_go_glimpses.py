@@ -16,9 +16,10 @@ from harness import tracefs_probes, wait_until
 RUNTIME_BYTES = 256 << 10
 
 
-def add_work(truth, target, command):
-    for name, both in work(target, command).items():
-        truth[name] = [sum(pair) for pair in zip(truth.get(name, (0, 0)), both)]
+def add_work(truth, target, commands):
+    for command in commands.split("; "):
+        for name, both in work(target, command).items():
+            truth[name] = [sum(pair) for pair in zip(truth.get(name, (0, 0)), both)]
 
 
 def work_for_glimpses(tracer, target, command, glimpses, truth=None):
@@ -90,10 +91,18 @@ def test_a_brief_loop_is_divided_as_a_distant_glimpse_saw_it(lab):
     tracer = lab.trace(*ALLOC, "-v", "-p", target.pid)
     truth = work_for_glimpses(tracer, target, "alternate 4", 1)
     for _ in range(100):
-        add_work(truth, target, "words 4")
-        add_work(truth, target, "alternate 2")
+        add_work(truth, target, "words 4; alternate 2")
     twins = {name: truth[name] for name in ("siteNode", "siteTwin")}
     assert_near(tracer.stop().json("alloc"), twins, BYTES)
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+def test_a_glimpse_waits_for_a_brief_loop_that_the_others_missed(lab):
+    target = lab.start(program("debian-stripped"))
+    tracer = lab.trace(*ALLOC, "-v", "-p", target.pid)
+    truth = work_for_glimpses(tracer, target, "words 20; alternate 4", 7)
+    assert_near(tracer.stop().json("alloc"), truth, BYTES)
 
 
 @pytest.mark.guest_only
