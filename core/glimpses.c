@@ -14,6 +14,8 @@
 /* The longer a trace, the less each glimpse adds, so each pause is stretched more than the last. */
 #define STRETCH_STEP 1.125
 #define MOST_STRETCH 8
+/* A pause is counted in the time that the target runs, but lasts at most so many times as long. */
+#define MOST_IDLE_STRETCH 4
 /* A program that has given fewer samples since the last glimpse is left in peace. */
 #define LEAST_SAMPLES 64
 /* A stack that so many glimpses have waited for is too rare to show in one. */
@@ -34,11 +36,10 @@ static struct deployment *deployment_of(const struct tracer *tracer, const struc
     return usable && deployment && deployment_has_glimpses(deployment) ? deployment : NULL;
 }
 
-/* The one that has run longest since it was last glimpsed. */
-static struct target *choose(const struct tracer *tracer)
+/* The one that has run longest since it was last glimpsed, if that is more than longest_ns. */
+static struct target *choose(const struct tracer *tracer, uint64_t longest_ns)
 {
     struct target *chosen = NULL;
-    uint64_t longest_ns = 0;
 
     for (struct target *target = tracer->roster.first; target; target = target->next) {
         uint64_t cpu_ns = deployment_of(tracer, target) ? target_cpu_ns(target) : 0;
@@ -97,7 +98,8 @@ static const struct total_key *take_cue(struct tracer *tracer, struct glimpses *
 
 static void begin(struct tracer *tracer, struct glimpses *glimpses)
 {
-    struct target *target = choose(tracer);
+    bool overdue = clock_now_ns() - glimpses->ended_ns >= MOST_IDLE_STRETCH * glimpses->pause_ns;
+    struct target *target = choose(tracer, overdue ? 0 : glimpses->pause_ns);
     uint64_t counters[COUNTER_COUNT];
 
     if (!target)
@@ -128,7 +130,8 @@ static int conclude(struct tracer *tracer, struct glimpses *glimpses,
     pause_ns *= fmin(pow(STRETCH_STEP, glimpses->fruitful), MOST_STRETCH);
     glimpses->fruitful += seen > 0;
     /* The pauses vary, so that glimpses cannot fall into step with the program. */
-    glimpses->due_ns = result->ended_ns + (uint64_t)(pause_ns * (0.5 + drand48()));
+    glimpses->pause_ns = (uint64_t)(pause_ns * (0.5 + drand48()));
+    glimpses->ended_ns = result->ended_ns;
     if (result->error && result->error != ESRCH)
         give_up(tracer, glimpses, strerror(result->error));
     else
@@ -147,7 +150,7 @@ int glimpses_tend(struct tracer *tracer, struct glimpses *glimpses, glimpses_fn 
 
         return arrived ? conclude(tracer, glimpses, &result, collect) : 0;
     }
-    if (!glimpses->given_up && clock_now_ns() >= glimpses->due_ns)
+    if (!glimpses->given_up && clock_now_ns() - glimpses->ended_ns >= glimpses->pause_ns)
         begin(tracer, glimpses);
     return 0;
 }

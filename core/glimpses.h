@@ -8,7 +8,7 @@ struct glimpses {
     pid_t pid; /* of the one that is under way, or 0 */
     bool given_up;
     unsigned fruitful; /* how many have seen anything */
-    uint64_t due_ns;
+    uint64_t ended_ns, pause_ns;
     uint64_t summed, received; /* samples and records, when the last one began */
     struct total_key cue;      /* the largest sum that none has seen */
     double cue_objects;        /* 0 without a cue */

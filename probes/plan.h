@@ -67,6 +67,7 @@ struct site {
 
     struct operand args[SITE_ARGS];
     bool extra_is_size; /* ALLOC_EXTRA is the same as ALLOC_SIZE, and need not be read again */
+    bool stackless;     /* its stack is of no use, so BPF does not walk it */
     /* If present, the address of ALLOC_BLOCK_WORDS words, which are read at once. ALLOC_FACTOR,
      * ALLOC_DEDUCT, ALLOC_KIND and ALLOC_EPOCH are then each an operand_field() of those. */
     struct operand block;

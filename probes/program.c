@@ -74,7 +74,8 @@ static void fill_site(const struct site *site, struct specialization *out)
         out->slots[SLOT_SKIP_LOW + i] = site->skips[i].low;
         out->slots[SLOT_SKIP_SPAN + i] = site->skips[i].high - site->skips[i].low;
     }
-    fill_frame_operands(site, out->operands);
+    if (!site->stackless)
+        fill_frame_operands(site, out->operands);
     out->operands[OPERAND_BLOCK] = site->block;
     out->slots[SLOT_OWNS_FRAME] = site->owns_frame;
     out->slots[SLOT_STEPPED] = site->single_steps && !site->shares_trap;
@@ -192,6 +193,7 @@ int program_load(struct maps *maps, const struct program_settings *settings,
     fill_site(site, &specialization);
     specialization.slots[SLOT_STACK_MAP] = settings->entry_stacks && !site_is_user(site);
     specialization.slots[SLOT_STACK_WINDOW] = settings->walk_frames && site->kind == PROBE_USER &&
+                                              !site->stackless &&
                                               feature_available(FEATURE_STACK_INDEXING);
     if (settings->timed)
         specialization.slots[SLOT_KEEP] = maps_room(maps, MAP_SCOPES) / KEPT_SHARE / get_nprocs();

@@ -186,6 +186,7 @@ static int plan_hand_back(const struct go_state *go, struct plan *plan)
             struct site *site = &plan->sites[plan->count - i];
 
             weigh_by_span(site, GO_HAND_BACK, span_at(go, site->args[1]), operand_constant(1));
+            site->stackless = true;
         }
     }
     return added < 0 ? added : 0;
