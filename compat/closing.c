@@ -1,46 +1,121 @@
 #include "compat/closing.h"
 
+#include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-enum {
-    MOST_CLOSERS = 256,
-    CLOSER_STACK_SIZE = 64 << 10,
+#include "compat/clock.h"
+
+#define MOST_CLOSERS 256
+#define CLOSER_STACK_SIZE (16 << 10)
+#define PATIENCE_NS (10 * NS_PER_SECOND)
+#define STEP_US 200
+
+/* It keeps every stride-th descriptor, from its own index on. */
+struct closer {
+    struct closing *closing;
+    pid_t pid; /* negative if it could not be started */
+    _Alignas(16) char stack[CLOSER_STACK_SIZE];
 };
 
 struct closing {
     const int *fds;
-    size_t count, next;
+    size_t count, stride;
+    pid_t parent;
+    struct timespec longest;
+    size_t started, ready;
+    struct closer closers[];
 };
 
-static void *close_some(void *context)
+/* It shares its parent's memory, thread-local too, so it keeps to bare system calls. */
+static int keep_share(void *context)
 {
-    struct closing *closing = context;
+    struct closer *closer = context;
+    struct closing *closing = closer->closing;
 
-    for (size_t i; (i = __atomic_fetch_add(&closing->next, 1, __ATOMIC_RELAXED)) < closing->count;)
-        close(closing->fds[i]);
-    return NULL;
+    syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
+    for (size_t i = 0; i < closing->count; i++)
+        if (&closing->closers[i % closing->stride] != closer)
+            syscall(SYS_close, closing->fds[i]);
+    __atomic_fetch_add(&closing->ready, 1, __ATOMIC_RELEASE);
+    if (syscall(SYS_getppid) == closing->parent)
+        syscall(SYS_nanosleep, &closing->longest, NULL);
+    return 0;
 }
 
-void close_together(const int *fds, size_t count)
+/* They take no signal that can be blocked, and raise no SIGCHLD. */
+static void start_closers(struct closing *closing)
 {
-    struct closing closing = {.fds = fds, .count = count};
-    pthread_t closers[MOST_CLOSERS];
-    pthread_attr_t attr;
-    size_t started = 0;
     sigset_t all, saved;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &saved);
-    pthread_attr_init(&attr);
-    pthread_attr_setstacksize(&attr, CLOSER_STACK_SIZE);
-    while (started < MOST_CLOSERS && started + 1 < count &&
-           pthread_create(&closers[started], &attr, close_some, &closing) == 0)
-        started++;
-    pthread_attr_destroy(&attr);
+    for (size_t i = 0; i < closing->stride; i++) {
+        struct closer *closer = &closing->closers[i];
+
+        closer->closing = closing;
+        closer->pid = clone(keep_share, closer->stack + CLOSER_STACK_SIZE, CLONE_VM, closer);
+        closing->started += closer->pid > 0;
+    }
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
-    close_some(&closing);
-    while (started)
-        pthread_join(closers[--started], NULL);
+}
+
+/* Until then, one of them could be the last to hold another's share. */
+static void await_closers(const struct closing *closing)
+{
+    uint64_t end_ns = clock_now_ns() + PATIENCE_NS;
+
+    while (closing->stride > 1 &&
+           __atomic_load_n(&closing->ready, __ATOMIC_ACQUIRE) < closing->started &&
+           clock_now_ns() < end_ns)
+        usleep(STEP_US);
+}
+
+struct closing *closing_begin(const int *fds, size_t count, uint64_t longest_ns)
+{
+    size_t stride = MIN(count, MOST_CLOSERS);
+    struct closing *closing = malloc(sizeof(*closing) + stride * sizeof(struct closer));
+
+    if (closing) {
+        *closing = (struct closing){
+            .fds = fds,
+            .count = count,
+            .stride = stride,
+            .parent = getpid(),
+            .longest = {(time_t)(longest_ns / NS_PER_SECOND), (long)(longest_ns % NS_PER_SECOND)}};
+        start_closers(closing);
+        await_closers(closing);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (!closing || closing->closers[i % stride].pid > 0)
+            close(fds[i]);
+    return closing;
+}
+
+void closing_finish(struct closing *closing)
+{
+    if (!closing)
+        return;
+    for (size_t i = 0; i < closing->stride; i++)
+        if (closing->closers[i].pid > 0)
+            kill(closing->closers[i].pid, SIGKILL);
+    for (size_t i = 0; i < closing->count; i++)
+        if (closing->closers[i % closing->stride].pid < 0)
+            close(closing->fds[i]);
+    for (size_t i = 0; i < closing->stride; i++)
+        if (closing->closers[i].pid > 0)
+            TEMP_FAILURE_RETRY(waitpid(closing->closers[i].pid, NULL, __WALL));
+    free(closing);
+}
+
+void close_together(const int *fds, size_t count)
+{
+    closing_finish(closing_begin(fds, count, PATIENCE_NS));
 }

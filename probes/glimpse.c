@@ -20,6 +20,8 @@
 /* A glimpse ends with whichever of the two comes first. */
 #define WANTED_RECORDS 2048
 #define LONGEST_NS (20 * NS_PER_MS)
+/* Or after this, if oldtrace has been stopped meanwhile. */
+#define STALLED_NS (500 * NS_PER_MS)
 #define STEP_US 400
 #define LONGEST_CUE_NS (100 * NS_PER_MS)
 #define CUE_STEP_US 250
@@ -203,11 +205,12 @@ static void *take_glimpse(void *context)
             current.fds[count++] = fd;
     }
     uint64_t live_ns = clock_now_ns(), before = records_sent();
+    struct closing *closing = closing_begin(current.fds, count, STALLED_NS);
     while (!err && records_sent() - before < WANTED_RECORDS &&
            clock_now_ns() - live_ns < LONGEST_NS)
         usleep(STEP_US);
     uint64_t closing_ns = clock_now_ns(), records = records_sent() - before;
-    close_together(current.fds, count);
+    closing_finish(closing);
 
     uint64_t ended_ns = clock_now_ns();
     /* A perf event's breakpoint stays until it is closed. A link's is long gone by then. */

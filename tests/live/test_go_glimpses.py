@@ -4,13 +4,14 @@ import os
 import re
 import resource
 import signal
+import time
 from pathlib import Path
 
 import pytest
 
 from go_builds import LONG, SHORT, SPECIALISED, builds, observe, program, work
 from go_sites import ALLOC, BYTES, OBJECTS, assert_near, sites, totals
-from harness import tracefs_probes, wait_until
+from harness import scaled, tracefs_probes, wait_until
 
 # The allocator lies near the start of a Go program's code.
 RUNTIME_BYTES = 256 << 10
@@ -186,6 +187,20 @@ def test_ctrl_z_waits_for_the_end_of_a_glimpse(lab):
     assert runtime_code(target) == lasting
     tracer.signal(signal.SIGCONT)
     assert totals(tracer.stop().json("alloc"), "main.siteVaried")[OBJECTS] > 0
+
+
+def test_a_glimpse_ends_although_oldtrace_is_stopped(lab):
+    def ends_by_itself():
+        target = lab.start(program("debian-stripped"))
+        tracer, lasting = signal_in_a_glimpse(lab, target, signal.SIGSTOP)
+        time.sleep(scaled(1))
+        ended = runtime_code(target) == lasting
+        tracer.signal(signal.SIGCONT)
+        tracer.stop()
+        return ended
+
+    # A stop can also come in the instant in which the probe goes in.
+    assert any(ends_by_itself() for _ in range(5))
 
 
 @pytest.mark.host_only

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import tool, tracefs_probes, wait_until
+from harness import KERNEL, tool, tracefs_probes, wait_until
 from subject import (
     MOUNT_TRACEFS,
     STEPS,
     TRACEFS,
     USDT,
     after_mounting,
+    children_of,
     code_of,
     has_ended,
     program,
@@ -122,6 +123,30 @@ def test_kill_with_hundreds_of_links(lab):
     os.killpg(tracer.pid, signal.SIGKILL)
     wait_until(lambda: not semaphore(target) and code_of(target) == original, "the probes", 5)
     wait_until(lambda: not survivors(tracer), "the guardian to end")
+
+
+@pytest.mark.once
+@pytest.mark.guest_only
+def test_kills_while_the_probes_are_being_removed(lab):
+    """In a guest, since a breakpoint that fails to come out also stays in the kernel's list."""
+    target = lab.start(program())
+    original, moments = code_of(target), 12
+    names = "spread_1[01]??" if KERNEL >= (6, 10) else "spread_100[0-3]"
+    tracer = lab.trace("calls", "--func", names, target.pid)
+    began = time.monotonic()
+    tracer.stop()
+    stopping = time.monotonic() - began
+    for moment in range(moments):
+        tracer = lab.trace("calls", "--func", names, target.pid)
+        tracer.signal(signal.SIGINT)
+        time.sleep(stopping * moment / moments)
+        for pid in (tracer.pid, *(children_of(tracer.pid) if moment % 2 else ())):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: code_of(target) == original, "the breakpoints to go", 10)
+        wait_until(lambda: not survivors(tracer), "its children to end")
+    lab.run("cleanup")
+    target.go()
 
 
 def trace_without_guardian(lab, target):
