@@ -18,7 +18,7 @@
 #define PATIENCE_NS (10 * NS_PER_SECOND)
 #define STEP_US 200
 
-/* It keeps every stride-th descriptor, from its own index on. */
+/* It keeps the descriptor with its own index, and every MOST_CLOSERS-th after that. */
 struct closer {
     struct closing *closing;
     pid_t pid; /* negative if it could not be started */
@@ -27,7 +27,7 @@ struct closer {
 
 struct closing {
     const int *fds;
-    size_t count, stride;
+    size_t count, closer_count;
     pid_t parent;
     struct timespec longest;
     size_t started, ready;
@@ -42,7 +42,7 @@ static int keep_share(void *context)
 
     syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
     for (size_t i = 0; i < closing->count; i++)
-        if (&closing->closers[i % closing->stride] != closer)
+        if (&closing->closers[i % MOST_CLOSERS] != closer)
             syscall(SYS_close, closing->fds[i]);
     __atomic_fetch_add(&closing->ready, 1, __ATOMIC_RELEASE);
     if (syscall(SYS_getppid) == closing->parent)
@@ -57,7 +57,7 @@ static void start_closers(struct closing *closing)
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &saved);
-    for (size_t i = 0; i < closing->stride; i++) {
+    for (size_t i = 0; i < closing->closer_count; i++) {
         struct closer *closer = &closing->closers[i];
 
         closer->closing = closing;
@@ -72,7 +72,7 @@ static void await_closers(const struct closing *closing)
 {
     uint64_t end_ns = clock_now_ns() + PATIENCE_NS;
 
-    while (closing->stride > 1 &&
+    while (closing->closer_count > 1 &&
            __atomic_load_n(&closing->ready, __ATOMIC_ACQUIRE) < closing->started &&
            clock_now_ns() < end_ns)
         usleep(STEP_US);
@@ -80,21 +80,21 @@ static void await_closers(const struct closing *closing)
 
 struct closing *closing_begin(const int *fds, size_t count, uint64_t longest_ns)
 {
-    size_t stride = MIN(count, MOST_CLOSERS);
-    struct closing *closing = malloc(sizeof(*closing) + stride * sizeof(struct closer));
+    size_t closer_count = MIN(count, MOST_CLOSERS);
+    struct closing *closing = malloc(sizeof(*closing) + closer_count * sizeof(struct closer));
 
     if (closing) {
         *closing = (struct closing){
             .fds = fds,
             .count = count,
-            .stride = stride,
+            .closer_count = closer_count,
             .parent = getpid(),
             .longest = {(time_t)(longest_ns / NS_PER_SECOND), (long)(longest_ns % NS_PER_SECOND)}};
         start_closers(closing);
         await_closers(closing);
     }
     for (size_t i = 0; i < count; i++)
-        if (!closing || closing->closers[i % stride].pid > 0)
+        if (!closing || closing->closers[i % MOST_CLOSERS].pid > 0)
             close(fds[i]);
     return closing;
 }
@@ -103,13 +103,13 @@ void closing_finish(struct closing *closing)
 {
     if (!closing)
         return;
-    for (size_t i = 0; i < closing->stride; i++)
+    for (size_t i = 0; i < closing->closer_count; i++)
         if (closing->closers[i].pid > 0)
             kill(closing->closers[i].pid, SIGKILL);
     for (size_t i = 0; i < closing->count; i++)
-        if (closing->closers[i % closing->stride].pid < 0)
+        if (closing->closers[i % MOST_CLOSERS].pid < 0)
             close(closing->fds[i]);
-    for (size_t i = 0; i < closing->stride; i++)
+    for (size_t i = 0; i < closing->closer_count; i++)
         if (closing->closers[i].pid > 0)
             TEMP_FAILURE_RETRY(waitpid(closing->closers[i].pid, NULL, __WALL));
     free(closing);
