@@ -1,4 +1,4 @@
-# Builds ./oldtrace. Each FOLDER/rules.mk adds targets; `make help` lists them.
+# Builds ./oldtrace. The included rules.mk files add targets; `make help` lists them.
 VERSION := 0.1.0
 BUILD ?= build
 
@@ -13,7 +13,7 @@ COMPILE = $(CC) $(PROJECT_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -ffunction-se
 # The tests link dynamically, but the shared libbpf does not export all that oldtrace calls.
 LIBS := -l:libbpf.a -lelf -lunwind-x86_64 -lunwind -lcapstone -lpcre2-8 -liberty -llzma -lz -lm
 
-SOURCES := $(wildcard compat/*.c symbolize/*.c probes/*.c probes/runtime/*.c core/*.c tools/*.c)
+SOURCES := $(sort $(shell find compat symbolize probes core tools -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 ARCHIVE := $(BUILD)/liboldtrace.a
 
@@ -27,24 +27,24 @@ oldtrace: $(BUILD)/tools/main.o $(ARCHIVE)
 
 $(ARCHIVE): $(filter-out $(BUILD)/tools/main.o,$(OBJECTS))
 	@$(RM) $@
-	@$(AR) rcsD $@ $^
+	@$(AR) qcsD $@ $^
 
 $(BUILD)/%.o: %.c | $(BUILD)/requirements-met
 	@mkdir -p $(@D)
 	@echo "  CC $<"
 	@$(COMPILE) -c -o $@ $<
 
-$(BUILD)/requirements-met: scripts/check-requirements
-	@scripts/check-requirements $(CC) $(CPPFLAGS) $(LDFLAGS)
+$(BUILD)/requirements-met: tools/dev/check-requirements
+	@tools/dev/check-requirements $(CC) $(CPPFLAGS) $(LDFLAGS)
 	@mkdir -p $(@D)
 	@touch $@
 
 demo:
-	@scripts/setup build
+	@tools/dev/setup build
 	@$(MAKE) $(PARALLEL) oldtrace $(BUILD)/demo/shop
-	$(SUDO) demo/run ./oldtrace $(BUILD)/demo/shop
+	$(SUDO) docs/demo/run ./oldtrace $(BUILD)/demo/shop
 
-$(BUILD)/demo/shop: demo/shop.c
+$(BUILD)/demo/shop: docs/demo/shop.c
 	@mkdir -p $(@D)
 	$(CC) -O2 $(WARNINGS) -o $@ $<
 
@@ -65,4 +65,4 @@ help:
 .DELETE_ON_ERROR:
 .SUFFIXES:
 -include $(OBJECTS:.o=.d)
-include $(sort $(wildcard */rules.mk))
+include bpfobj/rules.mk core/report/rules.mk tests/rules.mk tools/dev/rules.mk tools/release/rules.mk

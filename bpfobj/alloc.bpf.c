@@ -1,6 +1,6 @@
 /* Samples allocations, and sums them by stack or sends them with a copy of the stack. */
+#include "bpfobj/strings.h"
 #include "bpfobj/tally.h"
-#include "bpfobj/text.h"
 #include "bpfobj/window.h"
 
 #define ARG_SIZE (OPERAND_ARG + 0)

@@ -1,5 +1,5 @@
 /* Sends a site's operands and texts to user space. */
-#include "bpfobj/text.h"
+#include "bpfobj/strings.h"
 
 PROGRAM("kprobe", emit)
 {

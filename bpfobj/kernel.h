@@ -1,9 +1,9 @@
 /* What a program may ask of Linux 4.5, and of the loader. No system header is needed. */
 #pragma once
 
+#include "bpfobj/params.h"
 #include "bpfobj/record.h"
-#include "bpfobj/registers.h"
-#include "bpfobj/slot.h"
+#include "bpfobj/x86_registers.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define PROGRAM(type, name) __attribute__((section(type "/" #name), used)) int name(void *context)

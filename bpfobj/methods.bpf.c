@@ -1,6 +1,6 @@
 /* Counts calls, and times the methods of an interpreter, which nest on a thread. */
+#include "bpfobj/strings.h"
 #include "bpfobj/tally.h"
-#include "bpfobj/text.h"
 
 PROGRAM("kprobe", count)
 {

@@ -19,4 +19,4 @@ check-bpfobj: $(BPF_FRESH)
 
 .PHONY: bpfobj check-bpfobj
 
-$(BUILD)/probes/prebuilt.o: $(BPF_NAMES:%=bpfobj/%)
+$(BUILD)/probes/bpf/prebuilt.o: $(BPF_NAMES:%=bpfobj/%)

@@ -8,7 +8,7 @@ HAS_CONDA := $(shell command -v micromamba)
 # ---- Fixtures and downloads
 
 # Each tests/fixtures/AREA/fixtures.mk adds what it builds, $(FIX)/AREA/NAME, to FIXTURES, and
-# what its tests take from scripts/download to DOWNLOADS.
+# what its tests take from tools/dev/download to DOWNLOADS.
 FIX := build/fixtures
 FIXTURE_FLAGS := -O2 -g -D_GNU_SOURCE -I. -Wall -Wextra -Werror -pthread
 FIXTURES :=
@@ -25,10 +25,10 @@ $(FIX)/%: tests/fixtures/%.cc
 	$(CXX) $(FIXTURE_FLAGS) -o $@ $< $(FIXTURE_LIBS)
 
 $(CACHE)/kernels/vmlinuz-%:
-	@scripts/download linux-$*
+	@tools/dev/download linux-$*
 
 $(CACHE)/%:
-	@scripts/download $*
+	@tools/dev/download $*
 
 $(FIXTURES) $(LONG_FIXTURES): | fixture-folders
 fixture-folders:
@@ -56,7 +56,7 @@ $(SANITIZED)/%.o: %.c $(BUILD)/%.o
 
 $(SANITIZED_ARCHIVE): $(filter-out %/tools/main.o,$(SOURCES:%.c=$(SANITIZED)/%.o))
 	@$(RM) $@
-	@$(AR) rcsD $@ $^
+	@$(AR) qcsD $@ $^
 
 $(SANITIZED)/oldtrace: $(SANITIZED)/tools/main.o $(SANITIZED_ARCHIVE)
 	@$(SANITIZED_CC) -o $@ $^ $(LIBS)
@@ -105,13 +105,13 @@ $(foreach name,$(FUZZ),$(eval fuzz-short-$(name) fuzz-long-$(name): $(call fuzz_
 test-fuzz: $(FUZZ:%=fuzz-short-%)
 $(FUZZ:%=fuzz-short-%): fuzz-short-%: $(SANITIZED)/tests/fuzz/fuzz_%
 	@$(RM) -r $(BUILD)/fuzz/short/$*
-	@scripts/fuzz $< $(BUILD)/fuzz/short/$* '-seed=1 -runs=20000 -max_total_time=3' \
+	@tools/dev/fuzz $< $(BUILD)/fuzz/short/$* '-seed=1 -runs=20000 -max_total_time=3' \
 		$(call fuzz_seeds,$*)
 
 fuzz: setup
 	+@$(TALLY) $(FUZZ:%=fuzz-long-%)
 $(FUZZ:%=fuzz-long-%): fuzz-long-%: $(SANITIZED)/tests/fuzz/fuzz_%
-	@scripts/fuzz $< $(BUILD)/fuzz/long/$* -max_total_time=$(FUZZ_SECONDS) $(call fuzz_seeds,$*)
+	@tools/dev/fuzz $< $(BUILD)/fuzz/long/$* -max_total_time=$(FUZZ_SECONDS) $(call fuzz_seeds,$*)
 
 .PHONY: test-fuzz fuzz $(FUZZ:%=fuzz-short-%) $(FUZZ:%=fuzz-long-%)
 
@@ -128,21 +128,21 @@ test-live: $(LIVE_NEEDS)
 
 KERNELS ?= $(CACHE)/kernels
 test-vm: $(LIVE_NEEDS)
-	scripts/vm $(KERNELS) $(VM_FLAGS) -- --suite=$(SUITE) $(TESTS)
+	tools/dev/vm $(KERNELS) $(VM_FLAGS) -- --suite=$(SUITE) $(TESTS)
 
 GUESTS ?= 6.1
 $(GUESTS:%=test-linux-%): test-linux-%: $(LIVE_NEEDS) $(CACHE)/kernels/vmlinuz-%
-	scripts/vm $* $(VM_FLAGS) -- --suite=$(SUITE) $(TESTS)
+	tools/dev/vm $* $(VM_FLAGS) -- --suite=$(SUITE) $(TESTS)
 
 .PHONY: test-live test-vm $(GUESTS:%=test-linux-%)
 
 # ---- Everything
 
 # Goes on after a failure, keeps each target's output together, and ends with the totals.
-TALLY = scripts/tally $(MAKE) $(PARALLEL) --keep-going --output-sync=target
+TALLY = tools/dev/tally $(MAKE) $(PARALLEL) --keep-going --output-sync=target
 
 setup:
-	@scripts/setup build test
+	@tools/dev/setup build test
 
 # The live tests on this kernel mostly wait, so they get a job slot but no core.
 test test-long: JOBS = $(shell expr $$(nproc) + 1)

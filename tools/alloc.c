@@ -2,11 +2,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "compat/clock.h"
-#include "compat/text.h"
-#include "core/json.h"
-#include "core/trace.h"
-#include "tools/tracing.h"
+#include "compat/util/clock.h"
+#include "compat/util/text.h"
+#include "core/modes/modes.h"
+#include "core/report/json.h"
+#include "tools/cli/tracing.h"
 
 /* Every stack ends in one of these. Left in, they would be all that pprof's -top shows. */
 static const char ALLOCATORS[] =

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compat/clock.h"
-#include "compat/text.h"
-#include "core/json.h"
-#include "core/trace.h"
-#include "tools/latency.h"
-#include "tools/tracing.h"
+#include "compat/util/clock.h"
+#include "compat/util/text.h"
+#include "core/modes/modes.h"
+#include "core/report/json.h"
+#include "tools/cli/latency.h"
+#include "tools/cli/tracing.h"
 
 struct calls_options {
     const char *language, *sort;

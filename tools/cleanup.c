@@ -1,8 +1,8 @@
 /* oldtrace cleanup: removes what dead runs left in tracefs. */
 #include <stdio.h>
 
-#include "probes/probe_tracefs.h"
-#include "tools/commands.h"
+#include "probes/attach/probe_tracefs.h"
+#include "tools/cli/commands.h"
 
 static int cleanup_main(const struct invocation *invocation)
 {

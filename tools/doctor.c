@@ -1,5 +1,5 @@
 /* oldtrace doctor: what this host allows, and what can be done for one process. */
-#include "tools/doctor.h"
+#include "tools/doctor/doctor.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -8,12 +8,12 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "compat/features.h"
-#include "compat/host.h"
-#include "compat/text.h"
-#include "core/json.h"
-#include "probes/probe_set.h"
-#include "tools/commands.h"
+#include "compat/kernel/features.h"
+#include "compat/kernel/host.h"
+#include "compat/util/text.h"
+#include "core/report/json.h"
+#include "probes/attach/probe_set.h"
+#include "tools/cli/commands.h"
 
 enum {
     VERDICT_WIDTH = 8,

@@ -2,13 +2,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "compat/clock.h"
-#include "compat/text.h"
-#include "core/html.h"
-#include "core/json.h"
-#include "core/trace.h"
-#include "tools/latency.h"
-#include "tools/tracing.h"
+#include "compat/util/clock.h"
+#include "compat/util/text.h"
+#include "core/modes/modes.h"
+#include "core/report/html.h"
+#include "core/report/json.h"
+#include "tools/cli/latency.h"
+#include "tools/cli/tracing.h"
 
 /* The timeline keeps its rows in memory until the end. */
 #define TIMELINE_LIMIT ((size_t)32 << 20)

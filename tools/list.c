@@ -2,14 +2,14 @@
 #include <fnmatch.h>
 #include <stdio.h>
 
-#include "compat/array.h"
-#include "compat/text.h"
-#include "core/json.h"
-#include "probes/function_names.h"
-#include "probes/go_calls.h"
-#include "probes/routine.h"
-#include "symbolize/demangle.h"
-#include "tools/commands.h"
+#include "compat/util/array.h"
+#include "compat/util/text.h"
+#include "core/report/json.h"
+#include "probes/plan/function_names.h"
+#include "probes/plan/go_calls.h"
+#include "symbolize/elf/demangle.h"
+#include "symbolize/x86/disassembly.h"
+#include "tools/cli/commands.h"
 
 struct list_options {
     const char *format, *only;

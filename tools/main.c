@@ -6,12 +6,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "compat/array.h"
-#include "compat/features.h"
-#include "compat/suggest.h"
-#include "compat/text.h"
-#include "symbolize/elf_file.h"
-#include "tools/help.h"
+#include "compat/kernel/features.h"
+#include "compat/util/array.h"
+#include "compat/util/suggest.h"
+#include "compat/util/text.h"
+#include "symbolize/elf/elf_file.h"
+#include "tools/cli/help.h"
 
 static void do_nothing(int number)
 {

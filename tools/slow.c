@@ -2,11 +2,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "compat/clock.h"
-#include "compat/text.h"
-#include "core/json.h"
-#include "tools/latency.h"
-#include "tools/slow_rows.h"
+#include "compat/util/clock.h"
+#include "compat/util/text.h"
+#include "core/report/json.h"
+#include "tools/cli/latency.h"
+#include "tools/cli/slow_rows.h"
 
 struct slow {
     struct tracing tracing;

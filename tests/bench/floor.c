@@ -16,7 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "compat/features.h"
+#include "compat/kernel/features.h"
 
 static int load(int map, bool count)
 {

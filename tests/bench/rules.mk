@@ -6,7 +6,7 @@ BENCH_PROGRAMS := $(addprefix $(BENCH)/,floor unwind_samples native stacks loop 
 	Service.class php python3)
 
 bench:
-	@scripts/setup build bench >&2
+	@tools/dev/setup build bench >&2
 	@$(MAKE) $(PARALLEL) oldtrace bench-programs >&2
 	@$(SUDO) env PYTHONPATH=tests:tests/live $(PYTHON) -B -m bench $(BENCH_FLAGS) $(ROWS)
 

@@ -14,9 +14,9 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include "compat/array.h"
-#include "symbolize/mapped_file.h"
-#include "symbolize/space.h"
+#include "compat/util/array.h"
+#include "symbolize/elf/mapped_file.h"
+#include "symbolize/space/space.h"
 
 struct file_header {
     char magic[8];

@@ -1,8 +1,8 @@
 /* Asks an ELF file everything that can be asked. False if an answer breaks a promise. */
 #pragma once
 
-#include "symbolize/elf_internal.h"
-#include "symbolize/frame_info.h"
+#include "symbolize/elf/elf_internal.h"
+#include "symbolize/unwind/frame_info.h"
 
 static inline bool elf_exercise_functions(struct elf_file *file)
 {

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "probes/function.h"
-#include "probes/timing.h"
+#include "probes/plan/function.h"
+#include "probes/plan/timing.h"
 
 #define BASE 0x400000
 #define MOST_FUNCTIONS 24

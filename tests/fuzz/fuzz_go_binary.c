@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compat/array.h"
-#include "symbolize/go_binary.h"
+#include "compat/util/array.h"
+#include "symbolize/go/binary.h"
 
 static void require(bool condition)
 {

@@ -1,5 +1,5 @@
 /* The input is a list of changes to a JVM's memory. Whatever they are, reading it ends safely. */
-#include "symbolize/hotspot_vm.h"
+#include "symbolize/java/hotspot_vm.h"
 #include "tests/unit/hotspot_model.h"
 
 #define VERSIONS 3

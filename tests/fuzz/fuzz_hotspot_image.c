@@ -1,7 +1,7 @@
 /* The input is a libjvm. Whatever it holds, an offset is -1 or small enough for a probe. */
 #include <stdlib.h>
 
-#include "symbolize/hotspot_vm.h"
+#include "symbolize/java/hotspot_vm.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

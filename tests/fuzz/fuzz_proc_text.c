@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compat/kernel_version.h"
-#include "compat/proc_text.h"
-#include "compat/text.h"
+#include "compat/kernel/kernel_version.h"
+#include "compat/kernel/proc_text.h"
+#include "compat/util/text.h"
 
 static void require(bool condition)
 {

@@ -1,9 +1,9 @@
 /* The input is a mangled name, the loader's cache and /proc/kallsyms, in turn. */
 #include <stdlib.h>
 
-#include "symbolize/demangle.h"
-#include "symbolize/kallsyms.h"
-#include "symbolize/library.h"
+#include "symbolize/elf/demangle.h"
+#include "symbolize/elf/library.h"
+#include "symbolize/space/kallsyms.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,6 +1,6 @@
 /* Any argument text gives operands that the loader can turn into instructions. */
-#include "compat/array.h"
-#include "probes/usdt_args.h"
+#include "compat/util/array.h"
+#include "probes/plan/x86_usdt_args.h"
 
 static bool find_symbol(void *context, const char *name, uint64_t *address)
 {

@@ -11,8 +11,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "compat/array.h"
-#include "symbolize/hotspot.h"
+#include "compat/util/array.h"
+#include "symbolize/java/hotspot.h"
 
 enum {
     MAIN,

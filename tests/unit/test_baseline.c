@@ -1,8 +1,8 @@
 /* Holds every program, however it is specialised, to what Linux 4.5 accepts. */
-#include "compat/array.h"
-#include "probes/operand_code.h"
-#include "probes/prebuilt.h"
-#include "probes/specialize.h"
+#include "compat/util/array.h"
+#include "probes/bpf/operand_code.h"
+#include "probes/bpf/prebuilt.h"
+#include "probes/bpf/specialize.h"
 #include "tests/unit/suite.h"
 
 #define MOST_INSTRUCTIONS 4095

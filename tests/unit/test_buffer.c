@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "core/buffer.h"
+#include "compat/util/buffer.h"
 #include "tests/unit/suite.h"
 
 START_TEST(a_zeroed_or_reset_buffer_reads_as_empty)

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "compat/array.h"
-#include "compat/table.h"
-#include "compat/text.h"
+#include "compat/util/array.h"
+#include "compat/util/table.h"
+#include "compat/util/text.h"
 #include "tests/unit/suite.h"
 
 enum {

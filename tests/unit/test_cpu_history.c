@@ -1,4 +1,4 @@
-#include "probes/cpu_history.h"
+#include "probes/perf/cpu_history.h"
 #include "tests/unit/suite.h"
 
 enum {

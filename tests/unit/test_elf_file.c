@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "compat/array.h"
-#include "compat/error.h"
-#include "compat/file.h"
-#include "symbolize/library.h"
+#include "compat/util/array.h"
+#include "compat/util/error.h"
+#include "compat/util/file.h"
+#include "symbolize/elf/library.h"
 #include "tests/fuzz/elf_exercise.h"
 #include "tests/unit/suite.h"
 

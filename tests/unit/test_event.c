@@ -1,5 +1,5 @@
-#include "compat/array.h"
-#include "probes/event.h"
+#include "compat/util/array.h"
+#include "probes/perf/event.h"
 #include "tests/unit/suite.h"
 
 #define PAIR(low, high) ((uint64_t)(high) << 32 | (low))

@@ -1,11 +1,11 @@
 /* Plans for functions of this very program, written in assembly so that each has one trap. */
 #include <unistd.h>
 
-#include "compat/array.h"
-#include "compat/text.h"
-#include "probes/function.h"
-#include "probes/timing.h"
-#include "symbolize/library.h"
+#include "compat/util/array.h"
+#include "compat/util/text.h"
+#include "probes/plan/function.h"
+#include "probes/plan/timing.h"
+#include "symbolize/elf/library.h"
 #include "tests/unit/suite.h"
 
 #define FUNCTION(name, code)                                                                       \

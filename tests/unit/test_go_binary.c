@@ -2,8 +2,8 @@
 #include <gelf.h>
 #include <unistd.h>
 
-#include "compat/array.h"
-#include "symbolize/go_binary.h"
+#include "compat/util/array.h"
+#include "symbolize/go/binary.h"
 #include "tests/fixtures/go/image.h"
 #include "tests/unit/suite.h"
 

@@ -1,7 +1,7 @@
 /* Runs sequences of sites past a model of span refills, and compares with their true counts. */
-#include "compat/array.h"
-#include "compat/text.h"
-#include "probes/runtime/go.h"
+#include "compat/util/array.h"
+#include "compat/util/text.h"
+#include "probes/runtime/go/go.h"
 #include "tests/unit/suite.h"
 
 #define SITES 6

@@ -1,8 +1,8 @@
 #include <math.h>
 
-#include "core/histogram.h"
+#include "core/report/histogram.h"
 #include "tests/unit/suite.h"
-#include "tools/latency.h"
+#include "tools/cli/latency.h"
 
 enum {
     VALUES = 1000,

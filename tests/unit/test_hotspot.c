@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "symbolize/hotspot_vm.h"
+#include "symbolize/java/hotspot_vm.h"
 #include "tests/unit/hotspot_model.h"
 #include "tests/unit/suite.h"
 

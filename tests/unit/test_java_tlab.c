@@ -1,8 +1,8 @@
 /* Runs the estimator on a simulated thread that allocates by HotSpot's rules. */
 
-#include "compat/array.h"
-#include "probes/runtime/java_cycle.h"
-#include "probes/runtime/java_tlab.h"
+#include "compat/util/array.h"
+#include "probes/runtime/java/cycle.h"
+#include "probes/runtime/java/tlab.h"
 #include "tests/unit/suite.h"
 
 #define TLAB 65536

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "core/json.h"
+#include "core/report/json.h"
 #include "tests/unit/suite.h"
 
 static void expect(struct buffer *out, const char *text)

@@ -1,8 +1,8 @@
 #include <elf.h>
 #include <string.h>
 
-#include "compat/array.h"
-#include "compat/kernel_version.h"
+#include "compat/kernel/kernel_version.h"
+#include "compat/util/array.h"
 #include "tests/unit/suite.h"
 
 START_TEST(each_distribution_hides_it_elsewhere)

@@ -1,6 +1,6 @@
-#include "compat/array.h"
-#include "compat/error.h"
-#include "core/launch_user.h"
+#include "compat/util/array.h"
+#include "compat/util/error.h"
+#include "core/launch/user.h"
 #include "tests/unit/suite.h"
 
 START_TEST(an_account_is_found_by_name_or_by_number)

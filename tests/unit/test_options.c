@@ -1,6 +1,6 @@
-#include "compat/array.h"
+#include "compat/util/array.h"
 #include "tests/unit/suite.h"
-#include "tools/commands.h"
+#include "tools/cli/commands.h"
 
 static struct values {
     bool all, quiet;

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "compat/text.h"
-#include "core/output.h"
+#include "compat/util/text.h"
+#include "core/report/output.h"
 #include "tests/unit/suite.h"
 
 enum {

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "compat/array.h"
-#include "symbolize/perf_map.h"
+#include "compat/util/array.h"
+#include "symbolize/space/perf_map.h"
 #include "tests/unit/suite.h"
 
 static struct perf_map *map_of(const char *text)

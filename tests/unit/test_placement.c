@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "compat/array.h"
-#include "probes/body.h"
-#include "probes/placement.h"
-#include "symbolize/go_binary.h"
+#include "compat/util/array.h"
+#include "probes/plan/closure.h"
+#include "probes/plan/placement.h"
+#include "symbolize/go/binary.h"
 #include "tests/unit/suite.h"
 
 #define LIBRARIES "/usr/lib/x86_64-linux-gnu/"

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
-#include "compat/proc_text.h"
+#include "compat/kernel/proc_text.h"
 #include "tests/unit/suite.h"
 
 enum {

@@ -1,8 +1,8 @@
 #include <zlib.h>
 
-#include "compat/text.h"
-#include "core/html.h"
-#include "core/pprof.h"
+#include "compat/util/text.h"
+#include "core/report/html.h"
+#include "core/report/pprof.h"
 #include "tests/unit/suite.h"
 
 static struct profile profile;

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "probes/ring.h"
+#include "probes/perf/ring.h"
 #include "tests/unit/suite.h"
 
 enum {

@@ -6,9 +6,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "compat/array.h"
-#include "compat/text.h"
-#include "symbolize/space.h"
+#include "compat/util/array.h"
+#include "compat/util/text.h"
+#include "symbolize/space/space.h"
 #include "tests/unit/suite.h"
 
 #define PLUGIN "build/fixtures/stacks/first.so"

@@ -1,9 +1,9 @@
 /* Runs the loader's output in a small interpreter. */
 #include <errno.h>
 
-#include "compat/array.h"
-#include "probes/operand_code.h"
-#include "probes/specialize.h"
+#include "compat/util/array.h"
+#include "probes/bpf/operand_code.h"
+#include "probes/bpf/specialize.h"
 #include "tests/unit/suite.h"
 
 #define LOAD_SLOT(slot)                                                                            \
@@ -142,7 +142,7 @@ static struct operand random_operand(void)
     return operand;
 }
 
-/* What probes/operand.h says that it means. */
+/* What probes/plan/operand.h says that it means. */
 static uint64_t evaluate(const struct operand *operand, bool *faulted)
 {
     uint64_t value = (operand->has_base ? registers.value[operand->base] : 0) +

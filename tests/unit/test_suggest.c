@@ -1,5 +1,5 @@
-#include "compat/array.h"
-#include "compat/suggest.h"
+#include "compat/util/array.h"
+#include "compat/util/suggest.h"
 #include "tests/unit/suite.h"
 
 static const char *closest(const char *typed)

@@ -2,12 +2,12 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "compat/array.h"
-#include "compat/error.h"
-#include "compat/file.h"
-#include "symbolize/demangle.h"
-#include "symbolize/kallsyms.h"
-#include "symbolize/library.h"
+#include "compat/util/array.h"
+#include "compat/util/error.h"
+#include "compat/util/file.h"
+#include "symbolize/elf/demangle.h"
+#include "symbolize/elf/library.h"
+#include "symbolize/space/kallsyms.h"
 #include "tests/unit/suite.h"
 
 START_TEST(names_are_demangled)

@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "probes/syscalls.h"
+#include "probes/perf/syscalls.h"
 #include "tests/unit/suite.h"
 
 START_TEST(every_name_agrees_with_the_kernels_header)

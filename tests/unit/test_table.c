@@ -1,6 +1,6 @@
 #include <stdint.h>
 
-#include "compat/table.h"
+#include "compat/util/table.h"
 #include "tests/unit/suite.h"
 
 enum {

@@ -1,7 +1,7 @@
 #include <locale.h>
 #include <wchar.h>
 
-#include "compat/text.h"
+#include "compat/util/text.h"
 #include "tests/unit/suite.h"
 
 static const char *cleaned(const char *text)

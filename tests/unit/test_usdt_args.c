@@ -1,8 +1,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "compat/array.h"
-#include "probes/usdt_args.h"
+#include "compat/util/array.h"
+#include "probes/plan/x86_usdt_args.h"
 #include "tests/unit/suite.h"
 
 enum {

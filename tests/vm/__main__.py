@@ -1,4 +1,4 @@
-"""The command line of scripts/vm."""
+"""The command line of tools/dev/vm."""
 
 import argparse
 import dataclasses
@@ -26,7 +26,7 @@ def names(text: str) -> list[str]:
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(
-        prog="scripts/vm",
+        prog="tools/dev/vm",
         description="Runs the live tests, or one shell command, on other kernels in QEMU.",
         epilog="What follows -- goes to pytest.",
     )
@@ -62,7 +62,7 @@ def find_kernels(name: str) -> list[Path]:
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     images = [file.absolute() for file in files if file.is_file() and kernel_release(file)]
     if not images:
-        sys.exit(f"{name}: no x86 kernel image there; scripts/download gets Debian's")
+        sys.exit(f"{name}: no x86 kernel image there; tools/dev/download gets Debian's")
     return images
 
 

@@ -1,0 +1,75 @@
+#include "compat/util/text.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "compat/util/table.h"
+
+static const char NO_MEMORY[] = "[no memory]";
+
+/* The length of the printable character at text, or 0. */
+static size_t printable_length(const unsigned char *text, size_t available)
+{
+    /* Below these a sequence is overlong or, for two bytes, a C1 control. */
+    static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
+
+    if (text[0] < 0x80)
+        return text[0] >= 0x20 && text[0] != 0x7f;
+    size_t length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
+    if (text[0] < 0xc0 || text[0] > 0xf4 || length > available)
+        return 0;
+
+    uint32_t point = text[0] & (0x7f >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (text[i] & 0x3f);
+    }
+    bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point < least[length] || point > 0x10ffff || surrogate ? 0 : length;
+}
+
+void text_clean(char *text, size_t length)
+{
+    for (size_t at = 0; at < length;) {
+        size_t step = printable_length((unsigned char *)text + at, length - at);
+
+        if (step)
+            at += step;
+        else
+            text[at++] = '?';
+    }
+}
+
+const char *text_intern(const char *text, size_t length)
+{
+    static struct table texts;
+    char *copy = malloc(length + 1);
+
+    if (!copy)
+        return NO_MEMORY;
+    memcpy(copy, text, length);
+    copy[length] = '\0';
+    text_clean(copy, length);
+    void *entry = table_put(&texts, copy, length + 1, 0);
+    free(copy);
+    return entry ? table_key(entry, NULL) : NO_MEMORY;
+}
+
+const char *text_format(const char *format, ...)
+{
+    va_list args;
+    char *text;
+
+    va_start(args, format);
+    int length = vasprintf(&text, format, args);
+    va_end(args);
+    if (length < 0)
+        return NO_MEMORY;
+    const char *interned = text_intern(text, length);
+    free(text);
+    return interned;
+}

@@ -1,0 +1,16 @@
+/* Text that came from a target, made safe to print. */
+#pragma once
+
+#include <stddef.h>
+
+#include "compat/util/error.h"
+
+/* Turns each byte of a control character or of invalid UTF-8 into '?'. */
+void text_clean(char *text, size_t length);
+
+/*
+ * A clean copy that lives as long as the program. Equal texts give the same pointer, so names can
+ * be compared and hashed by address. Never NULL: without memory it is "[no memory]".
+ */
+const char *text_intern(const char *text, size_t length);
+const char *text_format(const char *format, ...) PRINTF_LIKE(1);

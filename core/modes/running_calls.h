@@ -1,0 +1,14 @@
+/* The calls that have begun and not returned. */
+#pragma once
+
+#include "core/modes/modes.h"
+#include "core/run/tracer.h"
+
+typedef int (*running_fn)(struct tracer *tracer, const struct site *site, struct slow_call *call);
+
+/*
+ * Passes on those past the threshold, the oldest last. tids translates BPF's thread ids inside a
+ * pid namespace.
+ */
+int running_report(struct tracer *tracer, const struct slow_trace *trace, const struct table *tids,
+                   running_fn take);

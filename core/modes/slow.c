@@ -1,0 +1,218 @@
+/* Reports the calls that took long, with their stacks and their time on a CPU. */
+#include "compat/kernel/host.h"
+#include "compat/util/error.h"
+#include "compat/util/text.h"
+#include "core/modes/call_stacks.h"
+#include "core/modes/modes.h"
+#include "core/modes/running_calls.h"
+#include "probes/perf/cpu_time.h"
+#include "probes/plan/function.h"
+#include "symbolize/go/binary.h"
+
+#define RING_BYTES (2 << 20)
+#define STACK_RING_BYTES (16 << 20)
+#define MOST_THREADS_KNOWN 65536
+
+struct slow {
+    const struct slow_trace *trace;
+    struct cpu_watch *cpu;
+    struct table tids; /* inside a pid namespace: BPF's id of a thread -> ours */
+};
+
+/* Whether a thread's time is one goroutine's can only be told by watching the scheduler. */
+static int plan_scheduler(struct plan *plan, struct program_settings *settings)
+{
+    struct module module = {0};
+    struct site *site;
+
+    for (size_t i = 0; i < plan->count; i++) {
+        if (plan->sites[i].action == SITE_GOROUTINE) {
+            settings->notes_threads = true;
+            return 0;
+        }
+        if (plan->sites[i].in_go)
+            module = plan->sites[i].module;
+    }
+    const struct symbol *execute =
+        module.file ? go_binary_function(elf_file_go(module.file), "runtime.execute") : NULL;
+    if (!execute)
+        return 0;
+    int err = function_plan_entry(plan, &module, execute, 1, &site);
+    if (!err)
+        site->action = SITE_GOROUTINE;
+    settings->notes_threads = true;
+    return err;
+}
+
+static int plan_slow(struct tracer *tracer, const struct runtime *runtime, struct tracee *tracee,
+                     struct plan *plan, struct program_settings *settings)
+{
+    const struct slow_trace *trace = ((struct slow *)tracer->tool->state)->trace;
+    struct function_request request = {.specs = trace->functions,
+                                       .count = trace->function_count,
+                                       .timed = true,
+                                       .bare_is_kernel = true,
+                                       .stacks = trace->user_stacks,
+                                       .arguments = trace->arguments};
+    int err = function_plan(plan, tracee->space, &request);
+
+    (void)runtime;
+    return !err && trace->cpu ? plan_scheduler(plan, settings) : err;
+}
+
+static int watch_process(struct tracer *tracer, struct process *process)
+{
+    struct slow *slow = tracer->tool->state;
+
+    if (!slow->cpu) {
+        int err = cpu_watch_open(&slow->cpu);
+
+        if (err)
+            return err;
+        tracer->tool->fd = cpu_watch_fd(slow->cpu);
+    }
+    return cpu_watch_add(slow->cpu, process);
+}
+
+static int poll_watch(struct tracer *tracer)
+{
+    struct slow *slow = tracer->tool->state;
+
+    if (slow->cpu)
+        cpu_watch_drain(slow->cpu);
+    return 0;
+}
+
+static const char *measure_cpu(struct slow *slow, struct slow_call *call)
+{
+    if (!call->source.tid)
+        return "the thread is outside this pid namespace";
+    if (!slow->cpu || !cpu_watch_between(slow->cpu, call->source.tid, call->start_ns,
+                                         call->start_ns + call->duration_ns, &call->on_cpu_ns))
+        return "the records of the thread's context switches were lost";
+    return NULL;
+}
+
+static const char *goroutine_objection(const struct slow_record *record,
+                                       const struct deployment *deployment)
+{
+    if (record->entry_tid != record->header.tid)
+        return "the goroutine changed threads";
+    if (!deployment->settings.notes_threads || record->shared_ns > record->start_ns)
+        return "the goroutine did not have one thread to itself";
+    return NULL;
+}
+
+static void note_thread(struct slow *slow, uint32_t initial_tid, pid_t tid)
+{
+    if (table_count(&slow->tids) >= MOST_THREADS_KNOWN)
+        table_remove(&slow->tids, table_first(&slow->tids));
+
+    pid_t *known = table_put(&slow->tids, &initial_tid, sizeof(initial_tid), sizeof(*known));
+    if (known)
+        *known = tid;
+}
+
+static int take_record(struct tracer *tracer, struct target *target,
+                       const struct deployed_site *deployed, const struct event *event)
+{
+    struct slow *slow = tracer->tool->state;
+    const struct slow_trace *trace = slow->trace;
+    struct stack user_stack, kernel_stack;
+    struct slow_record record;
+
+    memcpy(&record, event->data, sizeof(record));
+    if (!host_sees_initial_pids())
+        note_thread(slow, record.header.tid, event->tid);
+    if (!deployed)
+        return 0;
+
+    const struct site *site = deployed->site;
+    const char *comm = text_intern(record.comm, strnlen(record.comm, sizeof(record.comm)));
+    struct slow_call call = {.source = {event->pid, event->tid, comm},
+                             .function = site->label,
+                             .start_ns = record.start_ns,
+                             .duration_ns = record.duration_ns,
+                             .goroutine = record.goroutine_id,
+                             .has_result = site->args[0].present,
+                             .result = record.result};
+
+    memcpy(call.arguments, record.arguments, sizeof(call.arguments));
+    if (trace->cpu && site->in_go)
+        call.cpu_unknown = goroutine_objection(&record, deployed->deployment);
+    if (trace->cpu && !call.cpu_unknown)
+        call.cpu_unknown = measure_cpu(slow, &call);
+    if (trace->user_stacks) {
+        call_stack_user(target, site, event, &user_stack);
+        tracer->losses.counts[LOSS_CUT_STACKS] += user_stack.cut;
+        call.user_stack = &user_stack;
+    }
+    if (trace->kernel_stacks) {
+        call_stack_kernel(tracer->maps, site, event, &record, &kernel_stack);
+        tracer->losses.counts[LOSS_CUT_STACKS] += kernel_stack.cut;
+        call.kernel_stack = &kernel_stack;
+    }
+    return tracer_delivered(tracer, trace->returned(tracer->observer->context, &call));
+}
+
+static int take_running(struct tracer *tracer, const struct site *site, struct slow_call *call)
+{
+    struct slow *slow = tracer->tool->state;
+
+    if (slow->trace->cpu)
+        call->cpu_unknown =
+            site->in_go ? "the goroutine may have changed threads" : measure_cpu(slow, call);
+    return slow->trace->running(tracer->observer->context, call);
+}
+
+static const char *explain_silence(const struct tracer *tracer)
+{
+    uint64_t counters[COUNTER_COUNT];
+
+    maps_counters(tracer->maps, counters);
+    if (counters[COUNTER_LEFT])
+        return text_format("all %llu calls were quicker than the threshold; lower it with -m or -u",
+                           (unsigned long long)counters[COUNTER_LEFT]);
+    if (counters[COUNTER_ENTERED])
+        return "no call has returned; trace for longer, or name a function that ends sooner";
+    return "no call began meanwhile; trace under load, or name a caller if the function is inlined";
+}
+
+static int report(struct tracer *tracer, enum report_kind kind)
+{
+    struct slow *slow = tracer->tool->state;
+    int err = running_report(tracer, slow->trace, &slow->tids, take_running);
+
+    if (kind == REPORT_FINAL)
+        tracer->tool->silence = explain_silence(tracer);
+    return err;
+}
+
+int trace_slow(const struct run_config *config, const struct slow_trace *trace,
+               const struct run_observer *observer)
+{
+    struct slow slow = {.trace = trace};
+    struct tool tool = {
+        .state = &slow,
+        .names_addresses = trace->user_stacks,
+        .settings = {.slow = true,
+                     .threshold_ns = trace->threshold_ns,
+                     .stacks = trace->user_stacks || trace->kernel_stacks,
+                     .entry_stacks = trace->kernel_stacks && call_stack_kernel_needs_entry(),
+                     .greet_threads = !host_sees_initial_pids()},
+        .rings = {.ring_bytes = trace->user_stacks ? STACK_RING_BYTES : RING_BYTES,
+                  .stack_bytes = trace->user_stacks ? run_stack_bytes(config) : 0,
+                  .kernel_stacks = trace->kernel_stacks},
+        .plan = plan_slow,
+        .add = trace->cpu ? watch_process : NULL,
+        .record = take_record,
+        .poll = poll_watch,
+        .report = report,
+    };
+    int err = tracer_run(config, &tool, observer);
+
+    if (slow.cpu)
+        cpu_watch_close(slow.cpu);
+    table_clear(&slow.tids);
+    return err;
+}

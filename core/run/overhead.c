@@ -1,0 +1,96 @@
+#include "core/run/overhead.h"
+
+#include <math.h>
+
+#include "compat/util/clock.h"
+#include "compat/util/error.h"
+
+/* Typical of a virtual machine. They serve until the hits are too many for that to be enough. */
+#define TYPICAL_EMULATED_NS 1000
+#define TYPICAL_STEPPED_NS 12000
+#define MEASURE_ABOVE_SHARE 0.001
+/* As shares of an emulated trap: a BPF program's work, and the way into it without a trap. */
+#define PROGRAM_SHARE 0.2
+#define TRAPLESS_SHARE 0.1
+#define RECORD_NS 200
+#define STACK_BYTES_PER_NS 16
+
+/* The time that the targets have spent on a CPU since the last call. */
+static uint64_t read_cpu_time(const struct roster *roster)
+{
+    uint64_t gained_ns = 0;
+
+    for (struct target *target = roster->first; target; target = target->next) {
+        uint64_t cpu_ns = target->counted ? target_cpu_ns(target) : 0;
+
+        if (!cpu_ns)
+            continue;
+        if (target->cpu_ns && cpu_ns > target->cpu_ns)
+            gained_ns += cpu_ns - target->cpu_ns;
+        target->cpu_ns = cpu_ns;
+    }
+    return gained_ns;
+}
+
+void overhead_start(struct overhead *overhead, const struct roster *roster, size_t stack_bytes)
+{
+    overhead->trap.emulated_ns = TYPICAL_EMULATED_NS;
+    overhead->trap.stepped_ns = TYPICAL_STEPPED_NS;
+    overhead->stack_bytes = stack_bytes;
+    overhead->updated_ns = clock_now_ns();
+    read_cpu_time(roster);
+}
+
+static double cost_since_update(const struct overhead *overhead, const uint64_t *counters)
+{
+    const struct trap_cost *trap = &overhead->trap;
+    double program_ns = trap->emulated_ns * PROGRAM_SHARE, cost_ns = 0;
+    const double each_ns[COUNTER_COUNT] = {
+        [COUNTER_HITS] = trap->emulated_ns + program_ns,
+        [COUNTER_STEPPED_HITS] = trap->stepped_ns + program_ns,
+        [COUNTER_TRAPLESS_HITS] = trap->emulated_ns * TRAPLESS_SHARE + program_ns,
+        [COUNTER_SENT] = RECORD_NS + (double)overhead->stack_bytes / STACK_BYTES_PER_NS,
+    };
+
+    for (int i = 0; i < COUNTER_COUNT; i++)
+        cost_ns += each_ns[i] * (double)(counters[i] - overhead->counters[i]);
+    return cost_ns;
+}
+
+static void measure(struct overhead *overhead)
+{
+    overhead->measured = true;
+    if (trap_cost_measure(&overhead->trap))
+        log_verbose("cannot time a probe, so typical costs are assumed: %s", error_text());
+    else
+        log_verbose("a hit costs %.0f ns, or %.0f ns with a single step",
+                    overhead->trap.emulated_ns, overhead->trap.stepped_ns);
+}
+
+double overhead_update(struct overhead *overhead, const struct roster *roster,
+                       const uint64_t counters[COUNTER_COUNT])
+{
+    uint64_t now_ns = clock_now_ns();
+    double time_ns = fmax((double)read_cpu_time(roster), (double)(now_ns - overhead->updated_ns));
+
+    if (!overhead->measured &&
+        cost_since_update(overhead, counters) > fmax(time_ns, NS_PER_SECOND) * MEASURE_ABOVE_SHARE)
+        measure(overhead);
+
+    double cost_ns = fmin(cost_since_update(overhead, counters), time_ns);
+    memcpy(overhead->counters, counters, sizeof(overhead->counters));
+    overhead->updated_ns = now_ns;
+    overhead->cost_ns += cost_ns;
+    overhead->time_ns += time_ns;
+    return time_ns > 0 ? 100 * cost_ns / time_ns : 0;
+}
+
+double overhead_percent(const struct overhead *overhead)
+{
+    return overhead->time_ns > 0 ? 100 * overhead->cost_ns / overhead->time_ns : 0;
+}
+
+void overhead_close(struct overhead *overhead)
+{
+    trap_cost_close(&overhead->trap);
+}

@@ -1,0 +1,104 @@
+#include "core/run/status.h"
+
+#include <stdlib.h>
+
+#include "compat/util/clock.h"
+#include "compat/util/text.h"
+
+static uint64_t excess(uint64_t more, uint64_t less)
+{
+    return more > less ? more - less : 0;
+}
+
+static const char *explain_silence(struct tracer *tracer)
+{
+    for (struct target *target = tracer->roster.first; target; target = target->next) {
+        const struct runtime *runtime = target->runtime;
+        const char *reason = runtime && runtime->explain_silence
+                                 ? runtime->explain_silence(target->tracee, tracer->tool->activity)
+                                 : NULL;
+
+        if (reason)
+            return reason;
+    }
+    if (tracer->program.file && !tracer->status.process_count)
+        return "no process ran the program and allocated meanwhile; start it, or check --exe";
+    return tracer->tool->silence;
+}
+
+/* The master of a worker pool is the process that people find first, and it does nothing. */
+static const char *mention_children(struct tracer *tracer, const char *reason)
+{
+    size_t total = 0;
+
+    for (struct target *target = tracer->roster.first; target; target = target->next) {
+        pid_t *pids;
+        size_t count;
+
+        if (tracer->config->children || tracer->takes_all || tracer->program.file ||
+            !target->process || target->died_ns || process_children(target->process, &pids, &count))
+            continue;
+        total += count;
+        free(pids);
+    }
+    if (!reason || !total)
+        return reason;
+    return text_format("%s. If the work is done in its %zu child process%s, add --children", reason,
+                       total, total == 1 ? "" : "es");
+}
+
+static void read_counters(const struct tracer *tracer, uint64_t counters[COUNTER_COUNT])
+{
+    maps_counters(tracer->maps, counters);
+    counters[COUNTER_TRAPLESS_HITS] += tracer->perf_hits;
+}
+
+void status_refresh(struct tracer *tracer, bool final)
+{
+    struct run_status *status = &tracer->status;
+    uint64_t *lost = tracer->losses.counts, counters[COUNTER_COUNT];
+
+    read_counters(tracer, counters);
+    uint64_t missing = excess(counters[COUNTER_SENT], events_received(tracer->events));
+    uint64_t dropped = events_dropped(tracer->events);
+
+    lost[LOSS_RING_OVERFLOW] =
+        (final || missing < dropped ? missing : dropped) + tracer->losses.lost_elsewhere;
+    lost[LOSS_MAP_FULL] = counters[COUNTER_MAP_FULL];
+    lost[LOSS_UNTIMED] = counters[COUNTER_UNTIMED];
+    lost[LOSS_UNNAMED] = counters[COUNTER_UNNAMED];
+    lost[LOSS_UNREADABLE] = counters[COUNTER_UNREADABLE] + tracer->losses.undecoded;
+    lost[LOSS_CUT_NAMES] = counters[COUNTER_TEXT_CUT];
+    if (tracer->tool->settings.timed || tracer->tool->settings.slow) {
+        uint64_t ended = counters[COUNTER_LEFT] + counters[COUNTER_ABANDONED];
+
+        lost[LOSS_TAIL_JUMPS] = counters[COUNTER_ABANDONED];
+        lost[LOSS_UNRETURNED] =
+            final ? excess(counters[COUNTER_ENTERED], ended + tracer->losses.still_running) : 0;
+    }
+    losses_publish(&tracer->losses, status);
+
+    status->elapsed_ns = (final ? tracer->stopped_ns : clock_now_ns()) - status->start_ns;
+    status->events = tracer->delivered + counters[COUNTER_SUMMED];
+    status->probe_hits =
+        counters[COUNTER_HITS] + counters[COUNTER_STEPPED_HITS] + counters[COUNTER_TRAPLESS_HITS];
+    if (final && !status->events && !status->lost_events)
+        status->silence = mention_children(tracer, explain_silence(tracer));
+}
+
+double status_refresh_overhead(struct tracer *tracer)
+{
+    uint64_t counters[COUNTER_COUNT];
+
+    read_counters(tracer, counters);
+    double percent = overhead_update(&tracer->overhead, &tracer->roster, counters);
+    tracer->status.overhead_percent = overhead_percent(&tracer->overhead);
+    return percent;
+}
+
+void status_conclude(struct tracer *tracer)
+{
+    status_refresh_overhead(tracer);
+    if (tracer->shared)
+        tracer->losses.counts[LOSS_KERNEL_MISSED] = probe_set_missed(tracer->shared->probes);
+}

@@ -1,0 +1,370 @@
+/* The life of a run: prepare, attach, activate, loop, report, and only then detach. */
+#include "core/run/tracer.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include "compat/kernel/features.h"
+#include "compat/kernel/host.h"
+#include "compat/util/array.h"
+#include "compat/util/clock.h"
+#include "compat/util/error.h"
+#include "compat/util/file.h"
+#include "compat/util/signals.h"
+#include "core/launch/launch.h"
+#include "core/run/status.h"
+#include "core/targets/attach.h"
+#include "core/targets/discover.h"
+#include "core/targets/follow.h"
+#include "core/targets/untracked.h"
+
+#define TICK_NS (25 * NS_PER_MS)
+#define URGENT_TICK_NS (4 * NS_PER_MS)
+/* An event waits this long for older ones that other CPUs may still be writing. */
+#define HOLD_BACK_NS (10 * NS_PER_MS)
+#define SHORT_HOLD_BACK_NS NS_PER_MS
+#define STATUS_EVERY_NS (500 * NS_PER_MS)
+#define WARN_ABOVE_PERCENT 10
+#define STRAGGLER_WAITS 5
+#define STRAGGLER_WAIT_US 2000
+/* A wrapper that started the target needs a moment to exit after it. */
+#define COMMAND_EXIT_WAIT_MS 1000
+
+struct schedule {
+    uint64_t end_ns, interval_ns, status_ns;
+    bool warned;
+};
+
+int tracer_collect(struct tracer *tracer)
+{
+    return tracer->tool->collect ? tracer->tool->collect(tracer) : 0;
+}
+
+int tracer_delivered(struct tracer *tracer, int result)
+{
+    tracer->delivered += result == 0;
+    tracer->losses.counts[LOSS_STALLED_READER] += result == -ENOBUFS;
+    return result == -ENOBUFS ? 0 : result;
+}
+
+struct hit tracer_hit(struct tracer *tracer, const struct site *site, const struct event *event)
+{
+    struct hit hit = {
+        .site = site, .time_ns = event->time_ns, .pid = event->pid, .tid = event->tid};
+    struct hit_record record;
+
+    memcpy(&record, event->data, sizeof(record));
+    memcpy(hit.args, record.values, sizeof(hit.args));
+    for (int i = 0; i < SITE_TEXTS; i++)
+        hit.texts[i] = maps_text(tracer->maps, record.texts[i]);
+    hit.faulted = record.header.faulted;
+    return hit;
+}
+
+static int handle_event(void *context, const struct event *event)
+{
+    const struct record_header *header = (const void *)event->data;
+    struct tracer *tracer = context;
+    struct target *target;
+
+    if (event->kind != EVENT_RECORD)
+        return follow_news(tracer, event);
+    int err = follow_record(tracer, event, &target);
+    if (err || !target || !tracer->tool->record)
+        return err;
+    return tracer->tool->record(tracer, target, registry_site(&tracer->registry, header->site),
+                                event);
+}
+
+static int drain(struct tracer *tracer, uint64_t until_ns)
+{
+    int err = tracer->tool->poll ? tracer->tool->poll(tracer) : 0;
+
+    if (!err)
+        err = events_drain(tracer->events, until_ns, handle_event, tracer);
+    if (!err && tracer->tool->drained)
+        err = tracer->tool->drained(tracer);
+    if (until_ns > tracer->drained_ns)
+        tracer->drained_ns = until_ns;
+    return err;
+}
+
+static int report(struct tracer *tracer, enum report_kind kind)
+{
+    const struct tool *tool = tracer->tool;
+    int err = tracer_collect(tracer);
+
+    for (struct target *target = tracer->roster.first; !err && tool->flush && target;
+         target = target->next)
+        err = tool->flush(tracer, target);
+    if (!err && tool->report)
+        err = tool->report(tracer, kind);
+    if (err && kind != REPORT_FINAL)
+        return err;
+    if (err && err != -EPIPE)
+        tracer->status.end = RUN_FAILED;
+    status_refresh(tracer, kind == REPORT_FINAL);
+    int result = tracer->observer->report(tracer->observer->context, &tracer->status, kind);
+    return err ? err : result;
+}
+
+static void watch_overhead(struct tracer *tracer, struct schedule *schedule)
+{
+    double limit = tracer->config->max_overhead, percent = status_refresh_overhead(tracer);
+
+    if (limit > 0 && percent > limit) {
+        tracer->status.stopping_percent = percent;
+        tracer->status.end = RUN_OVERHEAD;
+    } else if (limit <= 0 && percent > WARN_ABOVE_PERCENT && !schedule->warned) {
+        log_warning("the probes cost the target about %.0f%% of its time; --max-overhead PERCENT "
+                    "sets a limit",
+                    percent);
+        schedule->warned = true;
+    }
+}
+
+static uint64_t hold_back_ns(const struct tracer *tracer)
+{
+    /* Stacks fill a ring too soon to be kept waiting. */
+    return tracer->tool->rings.stack_bytes || follow_is_urgent(tracer) ? SHORT_HOLD_BACK_NS
+                                                                       : HOLD_BACK_NS;
+}
+
+static bool decoding_is_urgent(const struct tracer *tracer)
+{
+    const struct runtime *runtime = tracer->runtime;
+    bool any = false;
+
+    if (tracer->tool->activity != ACTIVITY_ALLOC || !runtime || !runtime->alloc_is_urgent)
+        return false;
+    for (const struct target *target = tracer->roster.first; target; target = target->next) {
+        if (!target->tracee || target->runtime != runtime)
+            continue;
+        if (runtime->alloc_is_urgent(target->tracee))
+            return true;
+        any = true;
+    }
+    return !any;
+}
+
+static uint64_t tick_ns(const struct tracer *tracer)
+{
+    return follow_is_urgent(tracer) || decoding_is_urgent(tracer) ? URGENT_TICK_NS : TICK_NS;
+}
+
+/* Returns whether SIGUSR1 came. */
+static bool wait_for_work(struct tracer *tracer, const struct schedule *schedule)
+{
+    struct pollfd fds[] = {
+        {.fd = tracer->signal_fd, .events = POLLIN},
+        {.fd = tracer->config->output_fd},
+        {.fd = events_fd(tracer->events), .events = POLLIN},
+        {.fd = tracer->tool->fd ? tracer->tool->fd : -1, .events = POLLIN},
+    };
+    uint64_t now_ns = clock_now_ns(), wait_ns = tick_ns(tracer);
+    uint64_t due_ns =
+        schedule->end_ns < schedule->interval_ns ? schedule->end_ns : schedule->interval_ns;
+    struct signals_seen seen = {0};
+
+    if (due_ns < now_ns + wait_ns)
+        wait_ns = due_ns > now_ns ? due_ns - now_ns : 0;
+    ppoll(fds, ARRAY_SIZE(fds), &(struct timespec){.tv_nsec = (long)wait_ns}, NULL);
+    if (fds[0].revents)
+        seen = signals_read(tracer->signal_fd);
+    if (fds[1].revents & (POLLERR | POLLHUP))
+        tracer->status.end = RUN_OUTPUT_CLOSED;
+    if (clock_now_ns() >= schedule->end_ns)
+        tracer->status.end = RUN_DURATION;
+    if (seen.stop) {
+        tracer->status.end = RUN_SIGNAL;
+        tracer->status.end_signal = seen.stop;
+    }
+    return seen.report;
+}
+
+static int turn(struct tracer *tracer, struct schedule *schedule)
+{
+    struct run_status *status = &tracer->status;
+    bool asked = wait_for_work(tracer, schedule);
+    uint64_t now_ns = clock_now_ns();
+    bool interval = now_ns >= schedule->interval_ns;
+
+    if (status->end != RUN_GOING && !asked)
+        return 0;
+    int err = drain(tracer, asked || interval ? now_ns : now_ns - hold_back_ns(tracer));
+    if (!err && asked)
+        err = report(tracer, REPORT_SO_FAR);
+    if (!err && interval && status->end == RUN_GOING) {
+        err = report(tracer, REPORT_INTERVAL);
+        while (schedule->interval_ns <= now_ns)
+            schedule->interval_ns += tracer->config->interval_ns;
+    }
+    if (err || status->end != RUN_GOING)
+        return err;
+
+    err = follow_upkeep(tracer);
+    if (now_ns >= schedule->status_ns) {
+        schedule->status_ns = now_ns + STATUS_EVERY_NS;
+        watch_overhead(tracer, schedule);
+        status_refresh(tracer, false);
+    }
+    if (follow_done(tracer))
+        status->end = RUN_TARGET_EXIT;
+    status->elapsed_ns = now_ns - status->start_ns;
+    return err ? err : tracer->observer->tick(tracer->observer->context, status);
+}
+
+static int loop(struct tracer *tracer)
+{
+    const struct run_config *config = tracer->config;
+    uint64_t start_ns = tracer->status.start_ns;
+    struct schedule schedule = {
+        .end_ns = config->duration_ns ? start_ns + config->duration_ns : UINT64_MAX,
+        .interval_ns = config->interval_ns ? start_ns + config->interval_ns : UINT64_MAX,
+        .status_ns = start_ns + STATUS_EVERY_NS,
+    };
+    int err = 0;
+
+    while (!err && tracer->status.end == RUN_GOING)
+        err = turn(tracer, &schedule);
+    return err;
+}
+
+/* A program that began before the gate closed may not have finished. */
+static int drain_the_rest(struct tracer *tracer)
+{
+    uint64_t counters[COUNTER_COUNT];
+    int err = 0;
+
+    for (int waits = 0; !err && waits < STRAGGLER_WAITS; waits++) {
+        err = drain(tracer, clock_now_ns());
+        maps_counters(tracer->maps, counters);
+        if (counters[COUNTER_SENT] == events_received(tracer->events))
+            break;
+        usleep(STRAGGLER_WAIT_US);
+    }
+    return err;
+}
+
+static void detach_all(struct tracer *tracer)
+{
+    for (struct target *target = tracer->roster.first; target; target = target->next) {
+        if (target->deployment)
+            deployment_detach(target->deployment);
+    }
+    if (tracer->shared)
+        deployment_detach(tracer->shared);
+}
+
+static int finish(struct tracer *tracer, int err)
+{
+    struct run_status *status = &tracer->status;
+    int stopped = events_activate(tracer->events, false);
+
+    tracer->stopped_ns = clock_now_ns();
+    if (!err)
+        err = stopped ? stopped : drain_the_rest(tracer);
+    if (err)
+        status->end = err == -EPIPE ? RUN_OUTPUT_CLOSED : RUN_FAILED;
+    /* The report's own work may record other errors on the way. */
+    char *cause = err && err != -EPIPE ? strdup(error_text()) : NULL;
+
+    follow_conclude(tracer);
+    status_conclude(tracer);
+    if (status->end == RUN_OVERHEAD)
+        detach_all(tracer);
+    if (tracer->launch)
+        status->command_ended =
+            launch_ended(tracer->launch, status->end == RUN_TARGET_EXIT ? COMMAND_EXIT_WAIT_MS : 0,
+                         &status->command_status);
+    int reported = report(tracer, REPORT_FINAL);
+    if (cause)
+        error_record("%s", cause);
+    free(cause);
+    err = err && err != -EPIPE ? err : reported;
+    return err == -EPIPE ? 0 : err;
+}
+
+/* The maps that user space writes to must exist before any program that a later target needs. */
+static int prepare(struct tracer *tracer)
+{
+    static const enum map_id written[] = {MAP_CONTROL, MAP_COUNTERS, MAP_PROCESSES, MAP_OUTPUT,
+                                          MAP_STACK_OUTPUT};
+
+    int err = host_check();
+    if (err)
+        return err;
+    host_raise_limits();
+    probes_remove_stale();
+    err = maps_open(&tracer->maps);
+    tracer->registry.maps = tracer->maps;
+    for (size_t i = 0; !err && i < ARRAY_SIZE(written); i++) {
+        int fd = maps_fd(tracer->maps, written[i]);
+
+        err = fd < 0 ? fd : 0;
+    }
+    return err;
+}
+
+/* The rings come after the probes, since the plan decides their size and takes locked memory too.
+ */
+static int start(struct tracer *tracer)
+{
+    struct run_status *status = &tracer->status;
+    int err = prepare(tracer);
+
+    if (!err)
+        err = aim_start(tracer);
+    if (!err)
+        err = signals_open(&tracer->signal_fd);
+    if (!err)
+        err = events_open(tracer->maps, &tracer->tool->rings, &tracer->events);
+    if (!err)
+        err = aim_rescan(tracer);
+    if (err)
+        return err;
+    if (host_sees_initial_pids())
+        arm_mark(tracer, getpid(), PROCESS_IGNORED);
+    features_log();
+    overhead_start(&tracer->overhead, &tracer->roster, tracer->tool->rings.stack_bytes);
+    status->start_ns = tracer->retired_ns = clock_now_ns();
+    status->start_wall_ns = clock_read_ns(CLOCK_REALTIME);
+    losses_publish(&tracer->losses, status);
+    return events_activate(tracer->events, true);
+}
+
+/* Linux 4.5 needs the probes gone before the maps that their programs use. */
+static void release(struct tracer *tracer)
+{
+    roster_clear(&tracer->roster);
+    deployment_close(tracer->shared);
+    overhead_close(&tracer->overhead);
+    if (tracer->launch)
+        launch_close(tracer->launch);
+    events_close(tracer->events);
+    maps_close(tracer->maps);
+    probes_shutdown();
+    registry_clear(&tracer->registry);
+    strangers_clear(&tracer->strangers);
+    table_clear(&tracer->totals);
+    if (tracer->program.file)
+        elf_file_close(tracer->program.file);
+    file_close(&tracer->signal_fd);
+}
+
+int tracer_run(const struct run_config *config, struct tool *tool,
+               const struct run_observer *observer)
+{
+    struct tracer tracer = {.config = config, .observer = observer, .tool = tool, .signal_fd = -1};
+    int err = start(&tracer);
+
+    if (!err) {
+        tracer.live = true;
+        err = observer->live(observer->context, &tracer.status);
+        if (tracer.launch)
+            launch_release(tracer.launch);
+        err = finish(&tracer, err ? err : loop(&tracer));
+    }
+    release(&tracer);
+    return err;
+}

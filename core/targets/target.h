@@ -1,0 +1,57 @@
+/* The processes of a run. */
+#pragma once
+
+#include "compat/util/table.h"
+#include "probes/attach/deployment.h"
+
+enum target_state {
+    TARGET_WAITING, /* what it runs has nothing to trace, so far */
+    TARGET_TRACED,
+    TARGET_REFUSED,   /* until its next exec */
+    TARGET_BYSTANDER, /* a child that is not traced, but has copies of raised semaphores */
+};
+
+struct target {
+    struct target *next;
+    pid_t pid;     /* 0 outside oldtrace's pid namespace */
+    uint32_t tgid; /* as BPF sees it; 0 until known */
+    const char *comm;
+    struct process *process; /* NULL if it was gone when first heard of */
+    struct space *space;
+
+    enum target_state state;
+    struct deployment *deployment; /* whose user probes fire in it, or NULL */
+    const struct runtime *runtime;
+    struct tracee *tracee;
+    struct table held; /* the tool's own */
+
+    bool changed; /* it has mapped files that no plan has seen */
+    bool counted;
+    uint64_t check_ns; /* when to look whether it is alive */
+    uint64_t died_ns;
+    uint64_t cpu_ns;
+    uint64_t glimpsed_cpu_ns; /* its time on a CPU at the last glimpse of it */
+};
+
+/* Starts zeroed. */
+struct roster {
+    struct target *first, *last;
+    struct table by_pid, by_tgid; /* -> struct target * */
+};
+
+/* Takes over process, which may be NULL. The target has no space yet. NULL without memory. */
+struct target *roster_add(struct roster *roster, pid_t pid, struct process *process);
+int roster_bind(struct roster *roster, struct target *target, uint32_t tgid);
+struct target *roster_by_pid(const struct roster *roster, pid_t pid);
+struct target *roster_by_tgid(const struct roster *roster, uint32_t tgid);
+/* Removes and frees the targets that died at or before this time. */
+void roster_remove_dead(struct roster *roster, uint64_t died_ns);
+void roster_clear(struct roster *roster);
+
+void tracee_free(const struct runtime *runtime, struct tracee *tracee);
+/* Replaces the target's tracee, which may be NULL. */
+void target_set_tracee(struct target *target, const struct runtime *runtime, struct tracee *tracee);
+/* Its time on a CPU so far, or 0 if that cannot be had. */
+uint64_t target_cpu_ns(const struct target *target);
+/* The target's own mapping of this file, or NULL. */
+const struct module *target_module(const struct target *target, const struct elf_file *file);

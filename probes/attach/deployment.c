@@ -1,0 +1,301 @@
+#include "probes/attach/deployment.h"
+
+#include <inttypes.h>
+
+#include "compat/kernel/features.h"
+#include "compat/util/array.h"
+#include "compat/util/error.h"
+#include "probes/attach/glimpse.h"
+
+/* A shared program has to ask for its site, but a program for each crowds the CPU's caches. */
+#define MANY_SITES 32
+
+const struct deployed_site *registry_site(const struct registry *registry, uint32_t id)
+{
+    return table_get(&registry->sites, &id, sizeof(id));
+}
+
+const char *registry_label(const struct registry *registry, uint32_t id)
+{
+    return id - LABEL_FIRST < registry->label_count ? registry->labels[id - LABEL_FIRST] : NULL;
+}
+
+void registry_clear(struct registry *registry)
+{
+    table_clear(&registry->sites);
+    table_clear(&registry->label_ids);
+    free(registry->labels);
+}
+
+/* 0 without memory. A method's enter and leave must agree, so sites with texts share one label. */
+static uint32_t label_id(struct registry *registry, const struct site *site)
+{
+    bool method = site->action == SITE_METHOD_ENTER || site->action == SITE_METHOD_LEAVE;
+    const char *label = method || !site->label ? "" : site->label;
+    uint32_t *id = table_put(&registry->label_ids, &label, sizeof(label), sizeof(*id));
+
+    if (id && !*id) {
+        const char **slot = array_push(registry->labels, registry->label_count);
+
+        if (!slot)
+            return 0;
+        *slot = label;
+        *id = LABEL_FIRST + registry->label_count - 1;
+    }
+    return id ? *id : 0;
+}
+
+static int locate(const struct site *site, struct probe *probe)
+{
+    struct elf_file *file = site->module.file;
+
+    *probe = (struct probe){.kind = site->kind, .name = site->kernel_name, .file_fd = -1};
+    if (!site_is_user(site))
+        return 0;
+    probe->name = site->module.path;
+    probe->file_fd = elf_file_fd(file);
+    probe->semaphore_address = site->semaphore + site->module.bias;
+    if (!elf_file_is_code(file, site->address) ||
+        elf_file_offset(file, site->address, &probe->offset) ||
+        (site->semaphore && elf_file_offset(file, site->semaphore, &probe->semaphore_offset)))
+        return error_set(ENOEXEC,
+                         "%s places a probe at 0x%" PRIx64 ", outside its code or data; the file "
+                         "is damaged, so install it again",
+                         probe->name, site->address);
+    return 0;
+}
+
+static int load_site(struct deployment *deployment, size_t index, uint32_t id,
+                     const struct program_settings *settings, struct probe *probe)
+{
+    const struct site *site = &deployment->plan.sites[index];
+    uint32_t label = label_id(deployment->registry, site);
+    int err = label ? locate(site, probe) : error_no_memory();
+
+    if (err)
+        return err;
+    probe->attach_type = settings->attach_type;
+    probe->cookie = id | (uint64_t)label << NAMES_LABEL_SHIFT;
+    probe->program_fd = program_load(deployment->registry->maps, settings, site, probe->cookie);
+    return probe->program_fd < 0 ? probe->program_fd : 0;
+}
+
+static int attach_site(struct deployment *deployment, size_t index, struct table *loaded)
+{
+    struct program_settings settings = deployment->settings;
+    enum probe_kind kind = deployment->plan.sites[index].kind;
+    struct probe probe;
+
+    settings.attach_type = probe_set_attach_type(deployment->probes, kind);
+    settings.loaded = settings.attach_type && deployment->plan.count >= MANY_SITES ? loaded : NULL;
+    int err = load_site(deployment, index, deployment->first_site + index, &settings, &probe);
+    return err ? err : probe_set_add(deployment->probes, &probe);
+}
+
+static bool is_enter(const struct site *site)
+{
+    return site->action == SITE_CALL_ENTER || site->action == SITE_METHOD_ENTER;
+}
+
+/*
+ * Entries come last, so that no call is seen to start whose end cannot be seen. Of two probes on
+ * one instruction the later runs first, which suits a function that only returns.
+ */
+static int attach(struct deployment *deployment)
+{
+    struct table loaded = {0};
+    int err =
+        probe_set_open(deployment->process, deployment->settings.inherited, &deployment->probes);
+
+    for (int entries = 0; entries <= 1; entries++) {
+        for (size_t i = 0; !err && i < deployment->plan.count; i++) {
+            const struct site *site = &deployment->plan.sites[i];
+
+            if (site->action != SITE_GLIMPSE && is_enter(site) == entries)
+                err = attach_site(deployment, i, &loaded);
+        }
+    }
+    table_clear(&loaded);
+    if (err)
+        deployment_detach(deployment);
+    return err;
+}
+
+static int register_sites(struct deployment *deployment)
+{
+    struct registry *registry = deployment->registry;
+
+    deployment->first_site = registry->last_site + 1;
+    registry->last_site += deployment->plan.count;
+    for (size_t i = 0; i < deployment->plan.count; i++) {
+        uint32_t id = deployment->first_site + i;
+        struct deployed_site *entry = table_put(&registry->sites, &id, sizeof(id), sizeof(*entry));
+
+        if (!entry)
+            return error_no_memory();
+        *entry = (struct deployed_site){&deployment->plan.sites[i], deployment};
+    }
+    return 0;
+}
+
+int deployment_open(struct registry *registry, pid_t pid, struct plan *plan,
+                    const struct program_settings *settings, struct deployment **opened)
+{
+    struct deployment *deployment = malloc(sizeof(*deployment));
+
+    if (!deployment) {
+        plan_clear(plan);
+        return error_no_memory();
+    }
+    *deployment = (struct deployment){
+        .plan = *plan, .settings = *settings, .registry = registry, .holders = 1};
+    *plan = (struct plan){0};
+    for (size_t i = 0; i < deployment->plan.count; i++) {
+        struct site *site = &deployment->plan.sites[i];
+
+        if (site_is_user(site)) {
+            site->module.path = elf_file_path(elf_file_hold(site->module.file));
+            deployment->settings.notes_goroutines |= site->action == SITE_GOROUTINE;
+        }
+    }
+    int err = register_sites(deployment);
+    if (!err && pid)
+        err = process_open(pid, &deployment->process);
+    if (!err)
+        err = attach(deployment);
+    if (err)
+        deployment_close(deployment);
+    else
+        *opened = deployment;
+    return err;
+}
+
+void deployment_set_runtime(struct deployment *deployment, const struct runtime *runtime,
+                            const struct module *module)
+{
+    deployment->runtime = runtime;
+    deployment->module = *module;
+    deployment->module.path = elf_file_path(elf_file_hold(module->file));
+}
+
+struct deployment *deployment_hold(struct deployment *deployment)
+{
+    deployment->holders++;
+    return deployment;
+}
+
+void deployment_close(struct deployment *deployment)
+{
+    if (!deployment || --deployment->holders)
+        return;
+    deployment_detach(deployment);
+    for (size_t i = 0; i < deployment->plan.count; i++) {
+        uint32_t id = deployment->first_site + i;
+        void *entry = table_get(&deployment->registry->sites, &id, sizeof(id));
+
+        if (entry)
+            table_remove(&deployment->registry->sites, entry);
+        if (site_is_user(&deployment->plan.sites[i]))
+            elf_file_close(deployment->plan.sites[i].module.file);
+    }
+    if (deployment->runtime)
+        elf_file_close(deployment->module.file);
+    if (deployment->process)
+        process_close(deployment->process);
+    plan_clear(&deployment->plan);
+    free(deployment);
+}
+
+void deployment_detach(struct deployment *deployment)
+{
+    glimpse_close(deployment->glimpse);
+    deployment->glimpse = NULL;
+    probe_set_close(deployment->probes);
+    deployment->probes = NULL;
+}
+
+int deployment_reattach(struct deployment *deployment)
+{
+    deployment_detach(deployment);
+    return attach(deployment);
+}
+
+bool deployment_has_glimpses(const struct deployment *deployment)
+{
+    for (size_t i = 0; deployment->probes && i < deployment->plan.count; i++) {
+        if (deployment->plan.sites[i].action == SITE_GLIMPSE)
+            return true;
+    }
+    return false;
+}
+
+/* There may be dozens of these sites. Under one id, most can share a program. */
+static int prepare_glimpse(struct deployment *deployment, struct process *process)
+{
+    struct program_settings settings = deployment->settings;
+    struct table loaded = {0};
+    struct probe probe;
+    uint32_t id = 0;
+    int err = 0;
+
+    settings.attach_type = glimpse_attach_type();
+    settings.loaded = &loaded;
+    for (size_t i = 0; !err && i < deployment->plan.count; i++) {
+        if (deployment->plan.sites[i].action != SITE_GLIMPSE)
+            continue;
+        id = id ? id : deployment->first_site + i;
+        err = load_site(deployment, i, id, &settings, &probe);
+        err = err ? err : glimpse_add(&deployment->glimpse, process, &probe);
+    }
+    table_clear(&loaded);
+    if (err) {
+        glimpse_close(deployment->glimpse);
+        deployment->glimpse = NULL;
+    }
+    return err;
+}
+
+int deployment_glimpse(struct deployment *deployment, struct process *process,
+                       const struct total_key *cue)
+{
+    int err = deployment->glimpse ? 0 : prepare_glimpse(deployment, process);
+
+    return err ? err : glimpse_start(deployment->glimpse, process, deployment->registry->maps, cue);
+}
+
+bool deployment_has_semaphores(const struct deployment *deployment)
+{
+    for (size_t i = 0; i < deployment->plan.count; i++) {
+        if (deployment->plan.sites[i].semaphore)
+            return true;
+    }
+    return false;
+}
+
+/* Run-time addresses, which differ after an exec, can only be in constants. */
+static bool same_site(const struct site *a, const struct site *b)
+{
+    for (int i = 0; i < SITE_ARGS; i++) {
+        if (a->args[i].constant != b->args[i].constant)
+            return false;
+    }
+    for (int i = 0; i < SITE_SKIPS; i++) {
+        if (a->skips[i].low != b->skips[i].low ||
+            a->skips[i].value.constant != b->skips[i].value.constant)
+            return false;
+    }
+    return a->module.file == b->module.file && a->address == b->address && a->kind == b->kind &&
+           a->action == b->action;
+}
+
+bool deployment_serves(const struct deployment *deployment, const struct plan *plan)
+{
+    if (!deployment->probes || plan->count != deployment->plan.count ||
+        (deployment_has_semaphores(deployment) && !feature_available(FEATURE_KERNEL_SEMAPHORES)))
+        return false;
+    for (size_t i = 0; i < plan->count; i++) {
+        if (!same_site(&plan->sites[i], &deployment->plan.sites[i]))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,65 @@
+/* A plan put into effect: a program and a probe for each of its sites. */
+#pragma once
+
+#include "probes/bpf/program.h"
+#include "probes/runtime/common/runtime.h"
+
+/* The numbers that stand for sites and labels in BPF, throughout one run. Starts zeroed. */
+struct registry {
+    struct maps *maps;
+    struct table sites; /* uint32_t -> struct deployed_site */
+    uint32_t last_site;
+    struct table label_ids; /* const char * -> uint32_t */
+    const char **labels;
+    size_t label_count;
+};
+
+struct deployment {
+    struct plan plan;
+    struct program_settings settings;
+    /* Whose plan it is, or NULL. */
+    const struct runtime *runtime;
+    struct module module;
+
+    struct registry *registry;
+    struct process *process; /* NULL: every process */
+    struct probe_set *probes;
+    struct glimpse *glimpse; /* of its SITE_GLIMPSE sites, once one has been taken */
+    uint32_t first_site;
+    unsigned holders;
+};
+
+struct deployed_site {
+    const struct site *site;
+    struct deployment *deployment;
+};
+
+/* NULL once the site's deployment is gone. */
+const struct deployed_site *registry_site(const struct registry *registry, uint32_t id);
+/* NULL for an id that is no label. */
+const char *registry_label(const struct registry *registry, uint32_t id);
+void registry_clear(struct registry *registry);
+
+/*
+ * Takes over the plan, even on failure, and attaches it to the process pid, or with 0 to every
+ * process. With settings->inherited, to its later children too if the kernel can.
+ */
+int deployment_open(struct registry *registry, pid_t pid, struct plan *plan,
+                    const struct program_settings *settings, struct deployment **opened);
+void deployment_set_runtime(struct deployment *deployment, const struct runtime *runtime,
+                            const struct module *module);
+struct deployment *deployment_hold(struct deployment *deployment);
+void deployment_close(struct deployment *deployment);
+
+/* Removes the probes. Records that are still on their way keep their meaning. */
+void deployment_detach(struct deployment *deployment);
+int deployment_reattach(struct deployment *deployment);
+
+bool deployment_has_glimpses(const struct deployment *deployment);
+/* Starts a glimpse of one of the processes that it serves. cue is as for glimpse_start(). */
+int deployment_glimpse(struct deployment *deployment, struct process *process,
+                       const struct total_key *cue);
+
+/* True if its probes, left in a process that has called exec, do all that this plan asks for. */
+bool deployment_serves(const struct deployment *deployment, const struct plan *plan);
+bool deployment_has_semaphores(const struct deployment *deployment);

@@ -1,0 +1,35 @@
+/* One ring for each CPU, which carries BPF's records and perf's news of processes, in time order.
+ */
+#pragma once
+
+#include "probes/bpf/maps.h"
+#include "probes/perf/event.h"
+
+struct events;
+
+struct events_config {
+    size_t ring_bytes;  /* for each CPU, on a host that has few */
+    size_t stack_bytes; /* of user stack that MAP_STACK_OUTPUT copies; 0: none */
+    bool kernel_stacks;
+};
+
+typedef int (*event_fn)(void *context, const struct event *event);
+
+int events_open(struct maps *maps, const struct events_config *config, struct events **opened);
+void events_close(struct events *events);
+
+/* Readable when a ring is filling up. */
+int events_fd(const struct events *events);
+
+/* Delivers the events up to until_ns, oldest first. Stops at the first error from deliver. */
+int events_drain(struct events *events, uint64_t until_ns, event_fn deliver, void *context);
+
+/* Lets every program run, or stops them all. */
+int events_activate(struct events *events, bool active);
+/* Sets the least period for sampling by bytes, and tells BPF how far the rings have been read. */
+int events_pace(struct events *events, uint64_t period);
+
+/* How many of BPF's records have been delivered. */
+uint64_t events_received(const struct events *events);
+/* How many records of any kind the kernel has so far admitted to dropping. */
+uint64_t events_dropped(const struct events *events);

@@ -1,0 +1,149 @@
+#include "probes/plan/function.h"
+
+#include "compat/util/text.h"
+#include "probes/plan/timing.h"
+
+static int append(struct plan *plan, struct site site, enum site_action action, const char *label)
+{
+    site.action = action;
+    site.label = text_intern(label, strlen(label));
+    return placement_append(plan, &site);
+}
+
+int function_plan_entry(struct plan *plan, const struct module *module,
+                        const struct symbol *function, unsigned needed, struct site **site)
+{
+    struct placement entry;
+    int err = placement_find((struct code_address){module, function->address}, function->name,
+                             (struct placement_needs){.arguments = needed}, &entry);
+
+    if (!err && entry.loops)
+        err = error_set(ENOTSUP,
+                        "%s in %s loops back to its first instruction, so a probe there would "
+                        "see a call many times; use another build",
+                        function->name, module->path);
+    if (!err)
+        err = append(plan, entry.site, SITE_EMIT, function->name);
+    if (!err)
+        *site = &plan->sites[plan->count - 1];
+    return err;
+}
+
+/* The callee's returns are other callers' too, so a tail call is seen where it leaves. */
+static int append_gap(struct plan *plan, const struct body_gap *gap, const char *name)
+{
+    if (gap->instruction.probing == X86_UNPROBEABLE || gap->conditional)
+        return error_set(ENOTSUP, "%s in %s leaves by %s that no probe can see; use another build",
+                         name, gap->part->module->path, gap->why);
+    return append(plan, timing_jump_site(gap), SITE_EMIT, name);
+}
+
+int function_plan_returns(struct plan *plan, const struct module *module,
+                          const struct symbol *function)
+{
+    size_t before = plan->count;
+    struct body body;
+    int err = body_open_own(&body, (struct code_address){module, function->address});
+
+    if (err == -ENOENT)
+        return error_set(ENOTSUP, "nothing in %s tells where %s ends; install its debug symbols",
+                         module->path, function->name);
+    for (size_t p = 0; !err && p < body.part_count; p++) {
+        const struct body_part *part = &body.parts[p];
+
+        for (size_t i = 0; !err && i < part->routine.count; i++) {
+            if (body_returns_at(part, &part->routine.steps[i]))
+                err = append(plan, timing_return_site(part, &part->routine.steps[i]), SITE_EMIT,
+                             function->name);
+        }
+    }
+    for (size_t i = 0; !err && i < body.gap_count; i++)
+        err = append_gap(plan, &body.gaps[i], function->name);
+    body_close(&body);
+    if (err)
+        plan->count = before;
+    return err ? err : (int)(plan->count - before);
+}
+
+static int plan_kernel(struct plan *plan, const struct function *function, bool timed)
+{
+    struct site enter = {.kind = PROBE_KERNEL, .kernel_name = function->kernel_name};
+    struct site leave = {.kind = PROBE_KERNEL_RETURN,
+                         .kernel_name = function->kernel_name,
+                         .args[0] = operand_register(CPU_AX),
+                         .return_offset = -X86_WORD};
+
+    for (int i = 0; i < PLACEMENT_ARGUMENTS; i++)
+        enter.args[i] = operand_register(placement_c_arguments[i]);
+    if (!timed)
+        return append(plan, enter, SITE_COUNT, function->label);
+    return append(plan, leave, SITE_CALL_LEAVE, function->label)
+               ?: append(plan, enter, SITE_CALL_ENTER, function->label);
+}
+
+static int plan_function(struct timing *timing, const struct function *function, bool timed)
+{
+    struct placement entry;
+
+    if (function->kernel_name)
+        return plan_kernel(timing->plan, function, timed);
+    if (timed)
+        return timing_plan(timing, function);
+
+    int err = placement_find(function->at, function->label, (struct placement_needs){0}, &entry);
+    if (err)
+        return err;
+    /* Only its returns can tell a new call from another turn of the loop. */
+    return entry.loops ? timing_plan(timing, function)
+                       : append(timing->plan, entry.site, SITE_COUNT, function->label);
+}
+
+static int plan_all(struct timing *timing, bool timed)
+{
+    const struct function_list *list = timing->functions;
+    const char *first_refusal = NULL;
+    size_t refused = 0;
+
+    for (size_t i = 0; i < list->count; i++) {
+        int err = plan_function(timing, &list->items[i], timed);
+
+        if (err && (err != -ENOTSUP || !list->items[i].by_glob))
+            return err;
+        if (err) {
+            log_verbose("%s", error_text());
+            if (!refused++)
+                first_refusal = text_format("%s", error_text());
+        }
+    }
+    if (refused && refused == list->count)
+        return error_set(ENOTSUP, "%s", first_refusal);
+    if (refused)
+        log_warning("%zu of the %zu functions that match are left out (-v lists them all): %s",
+                    refused, list->count, first_refusal);
+    return 0;
+}
+
+int function_plan(struct plan *plan, struct space *space, const struct function_request *request)
+{
+    struct function_list list = {0};
+    struct timing timing = timing_open(plan, space, &list, (1U << request->arguments) - 1);
+    size_t before = plan->count;
+    int err = 0;
+
+    for (size_t i = 0; !err && i < request->count; i++) {
+        const char *spec = request->specs[i];
+
+        err = request->bare_is_kernel && !function_spec_colon(spec)
+                  ? function_find_kernel(&list, spec)
+                  : function_find_user(&list, space, spec);
+    }
+    if (!err && request->timed)
+        err = timing_allow_uretprobes(&timing, request->stacks);
+    if (!err)
+        err = plan_all(&timing, request->timed);
+    if (err)
+        plan->count = before;
+    timing_close(&timing);
+    function_list_clear(&list);
+    return err;
+}

@@ -1,0 +1,38 @@
+/* Plans for functions: finding them by name, placing probes cheaply, and timing them safely. */
+#pragma once
+
+#include "probes/plan/plan.h"
+
+/*
+ * Appends a SITE_EMIT site, labelled with the function's name, that is hit exactly once for each
+ * call, at the cheapest safe instruction. args[0..5] are the arguments by the function's calling
+ * convention; those in the bit mask needed are sure to be present. It may use skips[0].
+ */
+int function_plan_entry(struct plan *plan, const struct module *module,
+                        const struct symbol *function, unsigned needed, struct site **site);
+
+/*
+ * Appends a SITE_EMIT site for each way that the function returns, never a uretprobe, with args[0]
+ * the result. Returns how many it appended: the caller adjusts the last so many sites.
+ */
+int function_plan_returns(struct plan *plan, const struct module *module,
+                          const struct symbol *function);
+
+struct function_request {
+    char *const *specs; /* "LIB:NAME" or "NAME"; NAME may be a glob or demangled */
+    size_t count;
+    bool timed;          /* SITE_CALL_ENTER and SITE_CALL_LEAVE instead of SITE_COUNT */
+    bool bare_is_kernel; /* otherwise a bare NAME is sought in every module */
+    bool stacks;         /* user stacks are taken, so no trampoline may be in one */
+    unsigned arguments;  /* how many are needed */
+};
+
+/*
+ * Plans the functions that the user named, each once, labelled "LIB:NAME" with LIB as typed (or the
+ * bare NAME). With a NULL space, the files are sought on the host, for every process. A shared
+ * library that the process has yet to load is planned too. -ENOENT if a library or function is not
+ * there; -EAGAIN if the process has not resolved an IFUNC yet.
+ *
+ * A function that loops back to its entry gets the sites of a timed one even when it is not timed.
+ */
+int function_plan(struct plan *plan, struct space *space, const struct function_request *request);

@@ -1,0 +1,70 @@
+/* Where a probe finds a value. The loader turns each operand into BPF instructions. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "bpfobj/x86_registers.h"
+
+#define OPERAND_MAX_LOADS 4
+
+/*
+ * value = base + index * scale + constant
+ * for each load: value = memory[value + offset]     (8 bytes; the last load reads size bytes)
+ * value = (value >> shift), cut to size bytes, sign-extended if is_signed, then & mask, + addend
+ *
+ * A zeroed operand is absent, and reads as 0.
+ */
+struct operand {
+    bool present;
+    bool has_base;
+    uint8_t scale; /* 0 without an index */
+    uint8_t loads;
+    enum cpu_register base, index;
+    int32_t offsets[OPERAND_MAX_LOADS];
+    int64_t constant;
+    uint8_t shift;
+    uint8_t size; /* 1, 2, 4 or 8 */
+    bool is_signed;
+    int32_t addend;
+    uint64_t mask; /* 0 keeps every bit */
+};
+
+static inline struct operand operand_constant(int64_t value)
+{
+    return (struct operand){.present = true, .constant = value, .size = 8};
+}
+
+static inline struct operand operand_register(enum cpu_register base)
+{
+    return (struct operand){.present = true, .has_base = true, .base = base, .size = 8};
+}
+
+/* The size bytes at pointer + offset. pointer has 8 bytes and fewer than OPERAND_MAX_LOADS loads.
+ */
+static inline struct operand operand_load(struct operand pointer, int32_t offset, uint8_t size)
+{
+    pointer.offsets[pointer.loads++] = offset;
+    pointer.size = size;
+    pointer.is_signed = false;
+    return pointer;
+}
+
+/* A field within one word of a block, whose words take the place of the registers. */
+static inline struct operand operand_field(unsigned offset, uint8_t size)
+{
+    struct operand field = operand_register((enum cpu_register)(offset / sizeof(uint64_t)));
+
+    field.shift = offset % sizeof(uint64_t) * 8;
+    field.size = size;
+    return field;
+}
+
+/* A variable of the probed file, by link-time addresses: right at any load address. */
+static inline struct operand operand_global(uint64_t site, uint64_t variable, uint8_t size)
+{
+    struct operand address = operand_register(CPU_IP);
+
+    address.constant = (int64_t)(variable - site);
+    return operand_load(address, 0, size);
+}

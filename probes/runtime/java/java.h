@@ -1,0 +1,105 @@
+/* What the java*.c files share. */
+#pragma once
+
+#include "compat/util/table.h"
+#include "probes/runtime/java/seats.h"
+
+enum java_tag {
+    JAVA_SAFEPOINT_BEGIN,
+    JAVA_SAFEPOINT_REACHED,
+    JAVA_SAFEPOINT_END,
+    JAVA_OPERATION_BEGIN,
+    JAVA_OPERATION_END,
+    JAVA_POOL_BEFORE, /* USDT probes, one hit for each pool */
+    JAVA_POOL_AFTER,
+    JAVA_SURVEY_BEFORE, /* without them: a manager begins to ask each pool for its usage */
+    JAVA_SURVEY_AFTER,
+    JAVA_SURVEY_ANSWER,
+    JAVA_NEW_TLAB,
+    JAVA_OUTSIDE_TLAB,
+    JAVA_OBJECT,        /* its class and size come from the probe */
+    JAVA_OBJECT_HEADER, /* they come from its header */
+};
+
+/* What decoding needs from a hit, after enum alloc_arg. */
+enum {
+    JAVA_ARG_RETIRED = ALLOC_EXTRA + 1,
+    JAVA_ARG_TLAB_START,
+    JAVA_ARG_TLAB_TOP,
+    JAVA_ARG_TLAB_END,
+    JAVA_ARG_HEADER = ALLOC_EXTRA + 1, /* two words */
+};
+
+#define JAVA_HEAP_WORD 8
+#define JAVA_MAX_ROWS 64
+#define JAVA_MAX_POOLS 16
+#define JAVA_MAX_DESCRIPTION 160
+
+/* A row that waits for its safepoint to end, so that rows come in the order in which they began. */
+struct java_row {
+    uint64_t start_ns, end_ns;
+    char description[JAVA_MAX_DESCRIPTION];
+};
+
+struct java_safepoint {
+    uint64_t begin_ns, reached_ns; /* begin_ns is 0 while the program runs */
+    const char *reason;
+    bool collects;
+    unsigned depth; /* operations nest */
+    size_t open_row, row_count;
+    struct java_row rows[JAVA_MAX_ROWS];
+};
+
+struct java_state {
+    struct java_safepoint safepoint;
+    struct table usages, surveys;
+    const char *pool_names[JAVA_MAX_POOLS];
+    size_t pool_count;
+    struct table threads, cycle_sites;
+    struct seats seats;
+    size_t names_known;
+    uint64_t news_ns; /* when a sample last had to be followed up in the JVM's memory */
+    bool flags_checked;
+    const char *silence; /* what the JVM's flags showed while it ran */
+};
+
+/* java.c */
+
+/* NULL if the plan is for no process in particular. */
+static inline struct hotspot *java_hotspot(const struct tracee *tracee)
+{
+    return tracee->space ? space_hotspot(tracee->space) : NULL;
+}
+
+/* NULL, with one warning, without memory. */
+struct java_state *java_state_of(struct tracee *tracee);
+/* The function of libjvm whose mangled name begins like this, or NULL. */
+const struct symbol *java_find_function(const struct module *libjvm, const char *prefix);
+/* A tagged site at that function's entry. -ENOENT if it is not there. */
+int java_plan_entry(struct plan *plan, const struct module *libjvm, const char *prefix,
+                    unsigned needed, enum java_tag tag, struct site **site);
+/* Warns with this text if the JVM runs with the flag off, and keeps it to explain the silence. */
+void java_require_flag(struct tracee *tracee, const char *flag, const char *text);
+
+/* java_gc.c */
+
+int java_plan_gc(struct tracee *tracee, struct plan *plan);
+void java_decode_gc(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);
+
+/* java_pools.c */
+
+int java_plan_pools(struct tracee *tracee, struct plan *plan);
+/* True if the hit completes a pool's row. */
+bool java_decode_pool(struct tracee *tracee, const struct hit *hit, struct java_row *row);
+
+/* java_alloc.c */
+
+int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
+                    struct alloc_method *method, struct plan *plan);
+
+/* java_samples.c */
+
+void java_decode_alloc(struct tracee *tracee, struct allocation *allocation);
+bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation);
+bool java_alloc_is_urgent(const struct tracee *tracee);
+void java_release_samples(struct java_state *state);

@@ -1,0 +1,52 @@
+/* A process's address space: which file is where. It keeps giving names after the process exits. */
+#pragma once
+
+#include "compat/proc/process.h"
+#include "symbolize/elf/elf_file.h"
+#include "symbolize/unwind/stack.h"
+
+struct space;
+
+/* A mapped ELF file. Its address is valid until the space is closed. */
+struct module {
+    struct elf_file *file;
+    uint64_t bias; /* run-time address minus link-time address */
+    const char *path;
+};
+
+/* Reads the present mappings. process must outlive the space; NULL gives an empty space. */
+int space_open(struct process *process, struct space **space);
+/* The space of a forked child. child is NULL if it is already gone. */
+int space_fork(const struct space *parent, struct process *child, struct space **space);
+void space_close(struct space *space);
+struct process *space_process(const struct space *space);
+
+/* Reads the mappings again. What is known stays if the process is gone. */
+int space_refresh(struct space *space);
+/* Adds an executable mapping that perf reported, and opens its file while that is possible. */
+int space_add_mapping(struct space *space, const struct mapping *mapping);
+
+/* The mapped ELF files, the program first; NULL past the last. */
+const struct module *space_module(struct space *space, size_t index);
+const struct module *space_module_at(struct space *space, uint64_t address);
+/* The copy of LIB ("c", "libc.so.6", "./server", a path) that is mapped here, or NULL. */
+const struct module *space_find_module(struct space *space, const char *lib);
+
+/* Interned and demangled; "module+0xOFFSET" without a symbol. For a return address, pass it - 1. */
+const char *space_name(struct space *space, uint64_t address);
+
+/*
+ * Pushes the names at one address of a stack that was walked elsewhere, inlined Go functions first.
+ * Every address but the innermost is a return address. False, with the stack marked as cut, if the
+ * stack is full or the address is no caller (unmapped, or a uretprobe's trampoline).
+ */
+bool space_push_frame(struct space *space, uint64_t address, bool is_return, struct stack *stack);
+
+/*
+ * Unwinds and names native, Go and Java frames. It appends them: set stack->depth and stack->cut
+ * first.
+ */
+void space_unwind(struct space *space, const struct stack_copy *copy, struct stack *stack);
+
+/* The JVM in this space, or NULL. Cached. */
+struct hotspot *space_hotspot(struct space *space);

@@ -1,0 +1,194 @@
+#include "symbolize/unwind/frame_info.h"
+
+#include <inttypes.h>
+
+#include "compat/util/array.h"
+#include "compat/util/text.h"
+#include "symbolize/elf/demangle.h"
+#include "symbolize/elf/elf_internal.h"
+#include "symbolize/go/binary.h"
+
+#define CODE_ENDBR64 "\xf3\x0f\x1e\xfa"
+#define CODE_SET_BP "\x48\x89\xe5" /* mov %rsp,%rbp, in its two encodings */
+#define CODE_SET_BP_OTHER "\x48\x8b\xec"
+#define CODE_RETURN "\xc3"
+#define CODE_SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05" /* mov $15,%rax; syscall */
+
+enum {
+    MAX_CACHED_FRAMES = 1 << 17,
+    ENTRY_CODE_SIZE = 64,
+    MAX_INLINED = 64,
+    MAX_NAME = 1 << 14,
+};
+
+/* Functions whose frames end a stack or break the usual rules, with nothing in the file to say so.
+ */
+static const struct {
+    const char *name;
+    enum frame_kind kind;
+    bool interrupts;
+} special_functions[] = {
+    {"runtime.goexit", FRAME_OUTERMOST, false},
+    {"runtime.mstart", FRAME_OUTERMOST, false},
+    {"runtime.rt0_go", FRAME_OUTERMOST, false},
+    {"runtime.mcall", FRAME_OUTERMOST, false},
+    {"runtime.systemstack", FRAME_DEAD_END, false},
+    {"runtime.morestack", FRAME_DEAD_END, false},
+    {"runtime.asmcgocall", FRAME_DEAD_END, false},
+    {"runtime.cgocallback", FRAME_DEAD_END, false},
+    {"runtime.cgocallback_gofunc", FRAME_DEAD_END, false},
+    {"runtime.sigpanic", FRAME_RULE, true},
+    {"runtime.asyncPreempt", FRAME_RULE, true},
+    /* musl's. */
+    {"_start_c", FRAME_OUTERMOST, false},
+    {"__clone", FRAME_OUTERMOST, false},
+};
+
+static void describe_special(const char *name, struct frame_info *info)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(special_functions); i++) {
+        if (strcmp(name, special_functions[i].name))
+            continue;
+        info->interrupts = special_functions[i].interrupts;
+        if (!info->interrupts)
+            info->kind = special_functions[i].kind;
+    }
+}
+
+static bool has_code(struct elf_file *file, uint64_t address, const char *code, size_t size)
+{
+    size_t available;
+    const uint8_t *bytes = elf_file_bytes(file, address, &available);
+
+    return available >= size && !memcmp(bytes, code, size);
+}
+
+#define HAS_CODE(file, address, code) has_code(file, address, code, sizeof(code) - 1)
+
+/* Where probes sit, at a function's two ends, no table is needed to find the return address. */
+static bool has_no_frame(struct elf_file *file, const struct symbol *function, uint64_t address)
+{
+    uint64_t offset = function ? address - function->address : UINT64_MAX;
+
+    return !offset || HAS_CODE(file, address, CODE_RETURN) ||
+           (offset == strlen(CODE_ENDBR64) && HAS_CODE(file, function->address, CODE_ENDBR64));
+}
+
+/* Following a frame pointer that is really a caller's would drop frames with no mark. */
+static bool may_set_frame_pointer(struct elf_file *file, const struct symbol *function)
+{
+    size_t available;
+    const uint8_t *bytes = function ? elf_file_bytes(file, function->address, &available) : NULL;
+
+    if (!bytes || !function->size || function->size > available)
+        return true;
+    return memmem(bytes, function->size, CODE_SET_BP, strlen(CODE_SET_BP)) ||
+           memmem(bytes, function->size, CODE_SET_BP_OTHER, strlen(CODE_SET_BP_OTHER));
+}
+
+/* The dynamic loader's has no unwind entry, and constructors are called from it. */
+static bool is_entry_code(struct elf_file *file, uint64_t address)
+{
+    Elf64_Ehdr header;
+
+    return elf_peek(file, 0, &header, sizeof(header)) && header.e_entry &&
+           address - header.e_entry < ENTRY_CODE_SIZE &&
+           (header.e_type == ET_EXEC || !elf_dynamic_string(file, DT_NEEDED));
+}
+
+static bool describe_go(struct elf_file *file, uint64_t address, struct frame_info *info)
+{
+    struct go_binary *go = elf_file_go(file);
+    uint32_t size;
+
+    if (!go || !go_binary_contains(go, address) || go_binary_frame_size(go, address, &size))
+        return false;
+    info->kind = FRAME_RULE;
+    info->rule = frame_rule_of_size(size, size > 0);
+    return true;
+}
+
+static bool describe_native(struct elf_file *file, uint64_t address, struct frame_info *info)
+{
+    bool has_expressions;
+
+    if (!eh_frame_find(file, address, &info->entry) ||
+        !eh_frame_is_safe(file, &info->entry, &has_expressions))
+        return false;
+    if (has_expressions) {
+        info->kind = FRAME_EXPRESSION;
+        return true;
+    }
+    enum frame_step step = frame_rule_learn(file, &info->entry, address, &info->rule);
+    info->kind = step == STEP_OUTERMOST ? FRAME_OUTERMOST : FRAME_RULE;
+    return step != STEP_FAILED;
+}
+
+/* Returns the function that is there, or NULL. */
+static const struct symbol *describe(struct elf_file *file, uint64_t *address,
+                                     struct frame_info *info)
+{
+    /* A handler returns to the first byte of this code, not to the end of a call. */
+    if (HAS_CODE(file, *address + 1, CODE_SIGRETURN))
+        ++*address;
+
+    const struct symbol *function = elf_file_function_at(file, *address);
+    if (HAS_CODE(file, *address, CODE_SIGRETURN)) {
+        info->kind = FRAME_SIGNAL;
+        info->interrupts = true;
+        return function;
+    }
+    bool is_go = describe_go(file, *address, info);
+    if (!is_go && describe_native(file, *address, info))
+        return function;
+    if (!is_go) {
+        info->kind = has_no_frame(file, function, *address)  ? FRAME_RULE
+                     : may_set_frame_pointer(file, function) ? FRAME_UNDESCRIBED
+                                                             : FRAME_DEAD_END;
+        info->rule = frame_rule_of_size(0, false);
+    }
+    if (!is_go && is_entry_code(file, *address))
+        info->kind = FRAME_OUTERMOST;
+    if (function)
+        describe_special(function->name, info);
+    return function;
+}
+
+static const char *intern_name(const char *name)
+{
+    char *copy = strndup(name, MAX_NAME), *readable = copy ? demangle(copy) : NULL;
+    const char *interned = text_format("%s", readable ? readable : copy ? copy : "[no memory]");
+
+    free(readable);
+    free(copy);
+    return interned;
+}
+
+const struct frame_info *frame_info_at(struct elf_file *file, uint64_t address)
+{
+    struct frame_info *info = table_get(&file->frames, &address, sizeof(address));
+
+    if (info)
+        return info;
+
+    struct frame_info learned = {0};
+    const char *inlined[MAX_INLINED];
+    uint64_t named = address;
+    const struct symbol *function = describe(file, &named, &learned);
+    struct go_binary *go = elf_file_go(file);
+    size_t count = go ? go_binary_inlined(go, named, inlined, MAX_INLINED) : 0;
+
+    if (table_count(&file->frames) >= MAX_CACHED_FRAMES)
+        table_clear(&file->frames);
+    info = table_put(&file->frames, &address, sizeof(address),
+                     sizeof(*info) + (count + 1) * sizeof(const char *));
+    if (!info)
+        return NULL;
+    *info = learned;
+    for (size_t i = 0; i < count; i++)
+        info->names[info->depth++] = intern_name(inlined[i]);
+    info->names[info->depth++] = function
+                                     ? intern_name(function->name)
+                                     : text_format("%s+%#" PRIx64, basename(file->path), named);
+    return info;
+}

@@ -1,0 +1,16 @@
+/* The option tables, written out for people and for shells. All of these print to stdout. */
+#pragma once
+
+#include "tools/cli/commands.h"
+
+#define OLDTRACE_SUMMARY "find out why a running program is slow"
+
+void help_overview(void);
+/* program is how the command was called: "oldtrace gc" or "ugc". */
+void help_command(const struct command *command, const char *program);
+/* What an option does, followed by the values that it takes if they are a set. Interned. */
+const char *help_option_text(const struct command *command, const struct option_spec *spec);
+
+void manual_print(void);
+void completion_print_bash(void);
+void completion_print_zsh(void);

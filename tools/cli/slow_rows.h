@@ -1,0 +1,21 @@
+/* One slow call in each of the formats. */
+#pragma once
+
+#include "core/modes/modes.h"
+#include "tools/cli/tracing.h"
+
+struct slow_options {
+    struct number min_ms, min_us, arguments, stack_size;
+    bool time, timestamp, user_stacks, kernel_stacks, folded, cpu, histograms;
+};
+
+void slow_add_heading(const struct slow_options *options, struct buffer *out);
+/* The row from COMM on, and its stacks. */
+void slow_add_text(const struct slow_options *options, const struct slow_call *call,
+                   struct buffer *out);
+void slow_add_running(const struct slow_options *options, const struct slow_call *call,
+                      struct buffer *out);
+void slow_add_json_fields(const struct tracing *tracing, const struct slow_call *call,
+                          struct buffer *out);
+/* The kernel's frames, a "-" if there are both, and the user's. */
+void slow_add_frames(const struct slow_call *call, struct frames *frames);

@@ -1,0 +1,77 @@
+/* What the tracing subcommands share: targets, the output, and the order in which things are said.
+ */
+#pragma once
+
+#include "core/report/output.h"
+#include "core/report/profile.h"
+#include "core/run/run.h"
+#include "tools/cli/format.h"
+#include "tools/cli/summary.h"
+
+/* Each callback gets the subcommand's state, which begins with its struct tracing. */
+struct tracing_tool {
+    bool lists_events;      /* as they come; otherwise it reports totals, under a status line */
+    bool announces_in_text; /* the text format has the Tracing line on stdout */
+    int (*trace)(void *state, const struct run_config *config, const struct run_observer *observer);
+    /* The Tracing line. Interned. */
+    const char *(*announcement)(void *state, const struct run_status *status);
+    /* Optional: the first line of the text format. */
+    void (*heading)(void *state, struct buffer *out);
+    /* Sends the rows or the document of a report to tracing_emit(). */
+    int (*report)(void *state, const struct run_status *status, enum report_kind kind);
+    /* Optional: lines for stderr after each report but an interval's. */
+    void (*remarks)(void *state, const struct run_status *status, struct buffer *out);
+    /* Optional: more fields for the JSON summary. */
+    void (*summarize)(void *state, const struct run_status *status, struct buffer *out);
+};
+
+struct tracing {
+    const struct tracing_tool *tool;
+    const struct invocation *invocation;
+    enum format format;
+    struct run_config config;
+    pid_t *pids;
+    struct output *output;
+    struct buffer row; /* what tracing_emit() sends */
+    uint64_t start_ns, wall_offset_ns;
+    const char *subject; /* "process 185", once tracing is live */
+    struct summary summary;
+    bool reported, concluded;
+};
+
+/* The rule for --stack-size, for the subcommands that take stacks. */
+#define STACK_SIZE_OPTION(offset)                                                                  \
+    {                                                                                              \
+        0, "stack-size", OPTION_WHOLE, offset,                                                     \
+            .value = "BYTES", .help = "copy this much of each stack; raise it if stacks are cut",  \
+            .least = 256, .most = 65528                                                            \
+    }
+
+/* Checks the shared options. folded is -f. Returns 0 or EXIT_USAGE. */
+int tracing_init(struct tracing *tracing, const struct tracing_tool *tool,
+                 const struct invocation *invocation, bool folded);
+/* Whether -p or a COMMAND was given. */
+bool tracing_has_target(const struct invocation *invocation);
+/* Whether events can come from more than one process. */
+bool tracing_has_several(const struct tracing *tracing);
+/* pid_operand names the target if -p and COMMAND do not; or NULL. Returns as a command's main. */
+int tracing_run(struct tracing *tracing, char *pid_operand);
+
+/* Queues tracing->row, which stands for so many events, and empties it. */
+int tracing_emit(struct tracing *tracing, uint64_t events);
+/* The same for one event: -ENOBUFS if the reader is too far behind. */
+int tracing_emit_event(struct tracing *tracing);
+
+uint64_t tracing_since_start(const struct tracing *tracing, uint64_t time_ns);
+uint64_t tracing_wall_ns(const struct tracing *tracing, uint64_t time_ns);
+/* Adds HH:MM:SS in local time to the row. */
+void tracing_add_clock(struct tracing *tracing, uint64_t time_ns);
+/* Adds the JSON fields that say when an event began and how long it took. */
+void tracing_add_times(const struct tracing *tracing, uint64_t start_ns, uint64_t duration_ns,
+                       struct buffer *out);
+/* Adds the JSON fields that say which report a row belongs to. */
+void tracing_add_report(struct tracing *tracing, const struct run_status *status,
+                        enum report_kind kind);
+/* Emits a profile as pprof or HTML. legend needs its types, units and title. */
+int tracing_emit_profile(struct tracing *tracing, const struct run_status *status,
+                         const struct profile_view *view, struct profile_legend *legend);
