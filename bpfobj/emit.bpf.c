@@ -3,12 +3,12 @@
 
 PROGRAM("kprobe", emit)
 {
-    struct hit hit;
+    struct hit_context hit;
 
     if (!hit_begin(&hit, context))
         return 0;
-    uint64_t first = text_intern(&hit, 0);
-    uint64_t second = text_intern(&hit, 1);
+    uint64_t first = string_intern(&hit, 0);
+    uint64_t second = string_intern(&hit, 1);
 
     struct hit_record record;
     hit_fill(&hit, &record, first, second);

@@ -8,14 +8,14 @@
 #define GOROUTINE_STACK_TOP 8
 #define PAGE_OFFSET_MASK 0xfff
 
-INLINE struct place thread_place(const struct hit *hit, uint32_t label)
+INLINE struct place thread_place(const struct hit_context *hit, uint32_t label)
 {
     return (struct place){.tgid = hit->tgid, .label = label, .owner = hit->tid};
 }
 
-INLINE struct place goroutine_place(const struct hit *hit, uint64_t goroutine)
+INLINE struct place coroutine_place(const struct hit_context *hit, uint64_t coroutine)
 {
-    return (struct place){.tgid = hit->tgid, .label = LABEL_THREAD, .owner = goroutine};
+    return (struct place){.tgid = hit->tgid, .label = LABEL_THREAD, .owner = coroutine};
 }
 
 INLINE void partner_note(const struct place *place, uint64_t id, const int create)
@@ -43,52 +43,52 @@ INLINE uint64_t partner_since(const struct place *place)
  * Go before 1.17 keeps the goroutine in thread-local storage, which BPF cannot find. And a thread's
  * time on a CPU is a goroutine's only while the two have no other partner.
  */
-INLINE void goroutine_note(const struct hit *hit, uint64_t goroutine)
+INLINE void coroutine_note(const struct hit_context *hit, uint64_t coroutine)
 {
-    struct place place = thread_place(hit, LABEL_GOROUTINE);
+    struct place place = thread_place(hit, LABEL_COROUTINE);
 
-    partner_note(&place, goroutine, 1);
+    partner_note(&place, coroutine, 1);
 }
 
-INLINE void thread_note(const struct hit *hit, uint64_t goroutine, const int create)
+INLINE void thread_note(const struct hit_context *hit, uint64_t coroutine, const int create)
 {
-    struct place place = goroutine_place(hit, goroutine);
+    struct place place = coroutine_place(hit, coroutine);
 
     partner_note(&place, hit->tid, create);
 }
 
-INLINE uint64_t goroutine_shared_ns(const struct hit *hit, uint64_t goroutine)
+INLINE uint64_t coroutine_shared_ns(const struct hit_context *hit, uint64_t coroutine)
 {
-    struct place place = thread_place(hit, LABEL_GOROUTINE);
+    struct place place = thread_place(hit, LABEL_COROUTINE);
     uint64_t thread_ns = partner_since(&place);
 
-    place = goroutine_place(hit, goroutine);
-    uint64_t goroutine_ns = partner_since(&place);
-    return thread_ns > goroutine_ns ? thread_ns : goroutine_ns;
+    place = coroutine_place(hit, coroutine);
+    uint64_t coroutine_ns = partner_since(&place);
+    return thread_ns > coroutine_ns ? thread_ns : coroutine_ns;
 }
 
-INLINE uint64_t goroutine_find(const struct hit *hit)
+INLINE uint64_t coroutine_find(const struct hit_context *hit)
 {
-    if (has_operand(OPERAND_GOROUTINE)) {
-        uint64_t goroutine = operand(hit->context, OPERAND_GOROUTINE);
+    if (has_operand(OPERAND_COROUTINE)) {
+        uint64_t coroutine = operand(hit->context, OPERAND_COROUTINE);
 
-        if (slot(SLOT_NOTE_GOROUTINE))
-            goroutine_note(hit, goroutine);
-        return goroutine;
+        if (param(PARAM_NOTE_COROUTINE))
+            coroutine_note(hit, coroutine);
+        return coroutine;
     }
-    struct place place = thread_place(hit, LABEL_GOROUTINE);
+    struct place place = thread_place(hit, LABEL_COROUTINE);
     struct partner *noted = map_lookup(MAP_SCOPES, &place);
     return noted ? noted->id : 0;
 }
 
 /* False if the call's goroutine is unknown. */
-INLINE int call_place(const struct hit *hit, struct place *place)
+INLINE int call_place(const struct hit_context *hit, struct place *place)
 {
     *place = (struct place){.tgid = hit->tgid, .label = hit->label};
     place->position = operand(hit->context, OPERAND_POSITION);
-    if (!slot(SLOT_IN_GO))
+    if (!param(PARAM_IN_COROUTINE))
         return 1;
-    place->owner = goroutine_find(hit);
+    place->owner = coroutine_find(hit);
     if (!place->owner)
         return 0;
     place->position = read_word(place->owner + GOROUTINE_STACK_TOP) - place->position;
@@ -100,55 +100,55 @@ INLINE int call_place(const struct hit *hit, struct place *place)
  * trampoline, which starts a page, may stand in for either address; so may the 0 of a site that
  * cannot see it.
  */
-INLINE int call_matches(const struct hit *hit, uint64_t at_entry)
+INLINE int call_matches(const struct hit_context *hit, uint64_t at_entry)
 {
     uint64_t now = operand(hit->context, OPERAND_RETURN_ADDRESS);
 
     return now == at_entry || !(now & PAGE_OFFSET_MASK) || !(at_entry & PAGE_OFFSET_MASK);
 }
 
-PROGRAM("kprobe", goroutine_switch)
+PROGRAM("kprobe", coroutine_switch)
 {
-    struct hit hit;
+    struct hit_context hit;
 
     if (!hit_begin(&hit, context))
         return 0;
-    uint64_t goroutine = operand(context, OPERAND_ARG);
-    goroutine_note(&hit, goroutine);
-    if (slot(SLOT_NOTE_THREAD))
-        thread_note(&hit, goroutine, 0);
+    uint64_t coroutine = operand(context, OPERAND_ARG);
+    coroutine_note(&hit, coroutine);
+    if (param(PARAM_NOTE_THREAD))
+        thread_note(&hit, coroutine, 0);
     return 0;
 }
 
 PROGRAM("kprobe", function_enter)
 {
-    struct hit hit;
+    struct hit_context hit;
     struct place place;
 
     if (!hit_begin(&hit, context))
         return 0;
     if (!call_place(&hit, &place)) {
-        tally_call(&hit, hit.label, TEXT_ABSENT, TEXT_ABSENT);
+        tally_call(&hit, hit.label, STRING_ABSENT, STRING_ABSENT);
         hit_count(&hit, COUNTER_ENTERED);
         return 0;
     }
-    if (slot(SLOT_REENTERS)) {
-        struct frame *open = map_lookup(MAP_FRAMES, &place);
+    if (param(PARAM_REENTERS)) {
+        struct open_call *open = map_lookup(MAP_OPEN_CALLS, &place);
 
         if (open && call_matches(&hit, open->check))
             return 0;
     }
-    if (slot(SLOT_CONTINUES)) {
-        struct frame *open = map_lookup(MAP_FRAMES, &place);
+    if (param(PARAM_CONTINUES)) {
+        struct open_call *open = map_lookup(MAP_OPEN_CALLS, &place);
 
         if (open && open->continues) {
             open->continues = 0;
-            tally_call(&hit, hit.label, TEXT_ABSENT, TEXT_ABSENT);
+            tally_call(&hit, hit.label, STRING_ABSENT, STRING_ABSENT);
             return 0;
         }
     }
-    struct frame frame = {.owner = slot(SLOT_IN_GO) ? place.owner : hit.tid,
-                          .check = operand(context, OPERAND_RETURN_ADDRESS)};
+    struct open_call frame = {.owner = param(PARAM_IN_COROUTINE) ? place.owner : hit.tid,
+                              .check = operand(context, OPERAND_RETURN_ADDRESS)};
     if (frame_open(&hit, &frame))
         frame_start(&hit, &place, &frame);
     return 0;
@@ -156,56 +156,56 @@ PROGRAM("kprobe", function_enter)
 
 PROGRAM("kprobe", function_leave)
 {
-    struct hit hit;
+    struct hit_context hit;
     struct place place;
 
     if (!hit_begin(&hit, context) || !call_place(&hit, &place))
         return 0;
-    struct frame *frame = map_lookup(MAP_FRAMES, &place);
+    struct open_call *frame = map_lookup(MAP_OPEN_CALLS, &place);
     if (!frame)
         return 0;
-    if (slot(SLOT_CONTINUES)) {
+    if (param(PARAM_CONTINUES)) {
         frame->continues = call_matches(&hit, frame->check);
         return 0;
     }
     if (call_matches(&hit, frame->check))
         frame_close(&hit, frame, 0);
-    map_delete(MAP_FRAMES, &place);
+    map_delete(MAP_OPEN_CALLS, &place);
     return 0;
 }
 
 /* Inside a pid namespace, user space needs a record from a thread to learn its id. */
-INLINE void thread_greet(const struct hit *hit)
+INLINE void thread_greet(const struct hit_context *hit)
 {
-    struct place place = thread_place(hit, LABEL_GREETED);
+    struct place place = thread_place(hit, LABEL_ID_MAPPED);
     struct scope greeted = {0};
 
     if (!map_lookup(MAP_SCOPES, &place) && map_insert(MAP_SCOPES, &place, &greeted) == 0)
-        hit_send_hello(hit);
+        hit_send_id_mapping(hit);
 }
 
 PROGRAM("kprobe", slow_enter)
 {
     const struct registers *registers = context;
-    struct hit hit;
+    struct hit_context hit;
     struct place place;
 
     if (!hit_begin(&hit, context))
         return 0;
-    if (slot(SLOT_GREET_THREADS))
+    if (param(PARAM_MAP_THREAD_IDS))
         thread_greet(&hit);
     if (!call_place(&hit, &place)) {
         hit_count(&hit, COUNTER_ENTERED);
         return 0;
     }
-    if (slot(SLOT_REENTERS)) {
-        struct call *open = map_lookup(MAP_CALLS, &place);
+    if (param(PARAM_REENTERS)) {
+        struct call *open = map_lookup(MAP_SLOW_CALLS, &place);
 
         if (open && call_matches(&hit, open->return_address))
             return 0;
     }
-    if (slot(SLOT_CONTINUES)) {
-        struct call *open = map_lookup(MAP_CALLS, &place);
+    if (param(PARAM_CONTINUES)) {
+        struct call *open = map_lookup(MAP_SLOW_CALLS, &place);
 
         if (open && open->continues) {
             open->continues = 0;
@@ -213,7 +213,7 @@ PROGRAM("kprobe", slow_enter)
         }
     }
 
-    if (slot(SLOT_NOTE_THREAD))
+    if (param(PARAM_NOTE_THREAD))
         thread_note(&hit, place.owner, 1);
 
     struct call call = {.site = hit.site, .tid = hit.tid};
@@ -221,34 +221,34 @@ PROGRAM("kprobe", slow_enter)
     UNROLL
     for (int i = 0; i < CALL_ARGUMENTS; i++)
         call.arguments[i] = operand(context, OPERAND_ARG + i);
-    if (slot(SLOT_GOROUTINE_ID_OFFSET))
-        call.goroutine_id = read_word(place.owner + slot(SLOT_GOROUTINE_ID_OFFSET));
+    if (param(PARAM_COROUTINE_ID_OFFSET))
+        call.coroutine_id = read_word(place.owner + param(PARAM_COROUTINE_ID_OFFSET));
     UNROLL
     for (int i = CPU_R15; i <= CPU_BX; i++)
         call.registers[i] = registers->value[i];
     call.registers[CALL_SAVED_IP] = registers->value[CPU_IP];
     call.registers[CALL_SAVED_SP] = registers->value[CPU_SP];
-    if (slot(SLOT_STACK_MAP)) {
-        long id = helper_stack_id(context, slot(MAP_KERNEL_STACKS), 0);
+    if (param(PARAM_STACK_MAP)) {
+        long id = helper_stack_id(context, param(MAP_KERNEL_STACKS), 0);
 
         call.entry_stack = id >= 0 ? id + 1 : 0;
     }
 
     call.start_ns = helper_time_ns();
-    if (map_replace(MAP_CALLS, &place, &call))
+    if (map_replace(MAP_SLOW_CALLS, &place, &call))
         hit_count(&hit, COUNTER_MAP_FULL);
     else
         hit_count(&hit, COUNTER_ENTERED);
     return 0;
 }
 
-INLINE void slow_send(const struct hit *hit, const struct call *call, uint64_t goroutine,
+INLINE void slow_send(const struct hit_context *hit, const struct call *call, uint64_t coroutine,
                       uint64_t duration_ns)
 {
     struct slow_record record = {.header = hit_header(hit, hit->site),
                                  .start_ns = call->start_ns,
                                  .duration_ns = duration_ns,
-                                 .goroutine_id = call->goroutine_id,
+                                 .coroutine_id = call->coroutine_id,
                                  .entry_tid = call->tid};
 
     UNROLL
@@ -257,13 +257,13 @@ INLINE void slow_send(const struct hit *hit, const struct call *call, uint64_t g
     record.result = operand(hit->context, OPERAND_ARG);
     record.return_address = call->return_address;
     record.entry_stack = call->entry_stack;
-    if (slot(SLOT_NOTE_THREAD))
-        record.shared_ns = goroutine_shared_ns(hit, goroutine);
+    if (param(PARAM_NOTE_THREAD))
+        record.shared_ns = coroutine_shared_ns(hit, coroutine);
 
     char comm[COMM_SIZE] __attribute__((aligned(8))) = {0};
     helper_comm(comm, sizeof(comm));
     __builtin_memcpy(record.comm, comm, sizeof(comm));
-    if (slot(SLOT_STACKS))
+    if (param(PARAM_STACKS))
         hit_send(hit, MAP_STACK_OUTPUT, &record);
     else
         hit_send(hit, MAP_OUTPUT, &record);
@@ -271,26 +271,26 @@ INLINE void slow_send(const struct hit *hit, const struct call *call, uint64_t g
 
 PROGRAM("kprobe", slow_leave)
 {
-    struct hit hit;
+    struct hit_context hit;
     struct place place;
 
     if (!hit_begin(&hit, context) || !call_place(&hit, &place))
         return 0;
-    struct call *call = map_lookup(MAP_CALLS, &place);
+    struct call *call = map_lookup(MAP_SLOW_CALLS, &place);
     if (!call)
         return 0;
-    if (slot(SLOT_CONTINUES)) {
+    if (param(PARAM_CONTINUES)) {
         call->continues = call_matches(&hit, call->return_address);
         return 0;
     }
     uint64_t duration_ns = helper_time_ns() - call->start_ns;
-    if (slot(SLOT_ABANDONS)) {
+    if (param(PARAM_ABANDONS)) {
         hit_count(&hit, COUNTER_ABANDONED);
     } else if (call_matches(&hit, call->return_address)) {
         hit_count(&hit, COUNTER_LEFT);
-        if (duration_ns >= slot(SLOT_THRESHOLD))
+        if (duration_ns >= param(PARAM_THRESHOLD))
             slow_send(&hit, call, place.owner, duration_ns);
     }
-    map_delete(MAP_CALLS, &place);
+    map_delete(MAP_SLOW_CALLS, &place);
     return 0;
 }

@@ -3,7 +3,7 @@
 
 #include "bpfobj/kernel.h"
 
-struct hit {
+struct hit_context {
     void *context;
     struct control *control;
     struct counters *counters;
@@ -13,17 +13,17 @@ struct hit {
 
 #define hit_count(hit, counter) atomic_add((hit)->counters, value[counter], 1)
 
-INLINE struct record_header hit_header(const struct hit *hit, uint32_t site)
+INLINE struct record_header hit_header(const struct hit_context *hit, uint32_t site)
 {
     return (struct record_header){.site = site, .tgid = hit->tgid, .tid = hit->tid};
 }
 
-INLINE void hit_fill(const struct hit *hit, struct hit_record *record, uint64_t first_text,
-                     uint64_t second_text)
+INLINE void hit_fill(const struct hit_context *hit, struct hit_record *record,
+                     uint64_t first_string, uint64_t second_string)
 {
     record->header = hit_header(hit, hit->site);
-    record->texts[0] = first_text;
-    record->texts[1] = second_text;
+    record->strings[0] = first_string;
+    record->strings[1] = second_string;
     UNROLL
     for (int i = 0; i < RECORD_VALUES; i++)
         record->values[i] = operand(hit->context, OPERAND_ARG + i);
@@ -35,43 +35,43 @@ INLINE void hit_fill(const struct hit *hit, struct hit_record *record, uint64_t 
     do {                                                                                           \
         hit_count(hit, COUNTER_SENT);                                                              \
         uint64_t send_cpu = helper_cpu();                                                          \
-        helper_output((hit)->context, slot(map), send_cpu, record, sizeof(*(record)));             \
+        helper_output((hit)->context, param(map), send_cpu, record, sizeof(*(record)));            \
     } while (0)
 
-INLINE void hit_send_hello(const struct hit *hit)
+INLINE void hit_send_id_mapping(const struct hit_context *hit)
 {
-    struct record_header hello = hit_header(hit, RECORD_HELLO);
+    struct record_header mapping = hit_header(hit, RECORD_ID_MAPPING);
 
-    hit_send(hit, MAP_OUTPUT, &hello);
+    hit_send(hit, MAP_OUTPUT, &mapping);
 }
 
-INLINE int hit_is_target(const struct hit *hit)
+INLINE int hit_is_target(const struct hit_context *hit)
 {
-    if (slot(SLOT_TGID))
+    if (param(PARAM_TGID))
         return 1;
 
     uint32_t tgid = hit->tgid;
     uint64_t *state = map_lookup(MAP_PROCESSES, &tgid);
     if (state) {
-        if (slot(SLOT_INHERITED))
+        if (param(PARAM_INHERITED))
             return *state == PROCESS_TRACED;
         return *state != PROCESS_IGNORED;
     }
-    if (!slot(SLOT_DISCOVER))
+    if (!param(PARAM_DISCOVER))
         return 0;
 
     uint64_t traced = PROCESS_TRACED;
     if (map_insert(MAP_PROCESSES, &tgid, &traced) == 0)
-        hit_send_hello(hit);
+        hit_send_id_mapping(hit);
     return 1;
 }
 
-#define hit_skipped(hit, index)                                                                    \
-    (has_operand(OPERAND_SKIP + (index)) &&                                                        \
-     operand((hit)->context, OPERAND_SKIP + (index)) - slot(SLOT_SKIP_LOW + (index)) <=            \
-         slot(SLOT_SKIP_SPAN + (index)))
+#define hit_filtered_out(hit, index)                                                               \
+    (has_operand(OPERAND_FILTER + (index)) &&                                                      \
+     operand((hit)->context, OPERAND_FILTER + (index)) - param(PARAM_FILTER_LOW + (index)) <=      \
+         param(PARAM_FILTER_SPAN + (index)))
 
-INLINE int hit_begin(struct hit *hit, void *context)
+INLINE int hit_begin(struct hit_context *hit, void *context)
 {
     uint64_t ids = helper_tgid_tid();
 
@@ -79,7 +79,7 @@ INLINE int hit_begin(struct hit *hit, void *context)
     hit->tgid = ids >> 32;
     hit->tid = ids;
     /* Before the maps, because a kernel probe runs for the whole host. */
-    if (slot(SLOT_TGID) && hit->tgid != slot(SLOT_TGID))
+    if (param(PARAM_TGID) && hit->tgid != param(PARAM_TGID))
         return 0;
 
     uint32_t cpu = helper_cpu();
@@ -95,14 +95,14 @@ INLINE int hit_begin(struct hit *hit, void *context)
     if (!hit_is_target(hit))
         return 0;
 
-    uint64_t names = slot(SLOT_NAMES_IN_COOKIE) ? helper_cookie(context) : slot(SLOT_NAMES);
+    uint64_t names = param(PARAM_IDS_IN_COOKIE) ? helper_cookie(context) : param(PARAM_IDS);
     hit->site = names;
-    hit->label = names >> NAMES_LABEL_SHIFT;
-    if (slot(SLOT_STEPPED))
+    hit->label = names >> IDS_LABEL_SHIFT;
+    if (param(PARAM_STEPPED))
         hit_count(hit, COUNTER_STEPPED_HITS);
-    else if (slot(SLOT_TRAPLESS))
+    else if (param(PARAM_TRAPLESS))
         hit_count(hit, COUNTER_TRAPLESS_HITS);
     else
         hit_count(hit, COUNTER_HITS);
-    return !hit_skipped(hit, 0) && !hit_skipped(hit, 1) && !hit_skipped(hit, 2);
+    return !hit_filtered_out(hit, 0) && !hit_filtered_out(hit, 1) && !hit_filtered_out(hit, 2);
 }

@@ -25,21 +25,23 @@ static uint64_t (*const helper_tgid_tid)(void) = (void *)14;
 static long (*const helper_comm)(void *to, uint32_t size) = (void *)16;
 static long (*const helper_output)(void *context, uint64_t map, uint64_t cpu, const void *data,
                                    uint64_t size) = (void *)25;
-/* Linux 4.6: only behind SLOT_STACK_MAP. */
+/* Linux 4.6: only behind PARAM_STACK_MAP. */
 static long (*const helper_stack_id)(void *context, uint64_t map, uint64_t flags) = (void *)27;
-/* Linux 5.15: only behind SLOT_NAMES_IN_COOKIE. */
+/* Linux 5.15: only behind PARAM_IDS_IN_COOKIE. */
 static uint64_t (*const helper_cookie)(void *context) = (void *)174;
 
 /* Volatile, so that each test of a slot sits next to its load, where the loader can fold it. */
-#define slot(id)                                                                                   \
+#define param(id)                                                                                  \
     ({                                                                                             \
-        uint64_t slot_value;                                                                       \
-        __asm__ volatile("%0 = %1 ll" : "=r"(slot_value) : "i"((uint64_t)SLOT_MARK << 32 | (id))); \
-        slot_value;                                                                                \
+        uint64_t param_value;                                                                      \
+        __asm__ volatile("%0 = %1 ll"                                                              \
+                         : "=r"(param_value)                                                       \
+                         : "i"((uint64_t)PARAM_MARK << 32 | (id)));                                \
+        param_value;                                                                               \
     })
 
 #define operand(context, id) (((uint64_t(*)(void *))(OPERAND_CALL_BASE + (long)(id)))(context))
-#define has_operand(id) slot(SLOT_HAS_OPERAND + (id))
+#define has_operand(id) param(PARAM_HAS_OPERAND + (id))
 
 /* Hides a value's origin from the compiler. */
 #define opaque(value) __asm__ volatile("" : "+r"(value))
@@ -48,13 +50,13 @@ static uint64_t (*const helper_cookie)(void *context) = (void *)174;
  */
 #define map_lookup(map, key)                                                                       \
     ({                                                                                             \
-        void *map_value = helper_map_lookup(slot(map), key);                                       \
+        void *map_value = helper_map_lookup(param(map), key);                                      \
         opaque(map_value);                                                                         \
         map_value;                                                                                 \
     })
-#define map_insert(map, key, value) helper_map_update(slot(map), key, value, UPDATE_NOEXIST)
-#define map_replace(map, key, value) helper_map_update(slot(map), key, value, UPDATE_ANY)
-#define map_delete(map, key) helper_map_delete(slot(map), key)
+#define map_insert(map, key, value) helper_map_update(param(map), key, value, UPDATE_NOEXIST)
+#define map_replace(map, key, value) helper_map_update(param(map), key, value, UPDATE_ANY)
+#define map_delete(map, key) helper_map_delete(param(map), key)
 
 /* In assembly, or the compiler would merge two of them by adding to a pointer, which 4.x refuses.
  */

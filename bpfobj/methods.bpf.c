@@ -4,34 +4,35 @@
 
 PROGRAM("kprobe", count)
 {
-    struct hit hit;
+    struct hit_context hit;
 
     if (!hit_begin(&hit, context))
         return 0;
-    uint64_t first = text_intern(&hit, 0);
-    uint64_t second = text_intern(&hit, 1);
+    uint64_t first = string_intern(&hit, 0);
+    uint64_t second = string_intern(&hit, 1);
     tally_call(&hit, hit.label, first, second);
     return 0;
 }
 
 PROGRAM("kprobe", method_enter)
 {
-    struct hit hit;
+    struct hit_context hit;
 
     if (!hit_begin(&hit, context))
         return 0;
-    uint64_t first = text_intern(&hit, 0);
-    uint64_t second = text_intern(&hit, 1);
+    uint64_t first = string_intern(&hit, 0);
+    uint64_t second = string_intern(&hit, 1);
 
-    struct frame frame = {
-        .texts = {first, second}, .owner = hit.tid, .check = operand(context, OPERAND_TEXT + 1)};
+    struct open_call frame = {.strings = {first, second},
+                              .owner = hit.tid,
+                              .check = operand(context, OPERAND_STRING + 1)};
     struct place place = scope_of_owner(&hit, hit.tid);
     place.position = frame_open(&hit, &frame);
     if (!place.position)
         return 0;
 
     /* Frames above the thread's depth mean nothing, so one that was kept is simply written over. */
-    struct frame *spare = map_lookup(MAP_FRAMES, &place);
+    struct open_call *spare = map_lookup(MAP_OPEN_CALLS, &place);
     if (spare) {
         frame.kept = spare->kept;
         frame.start_ns = helper_time_ns();
@@ -52,7 +53,7 @@ PROGRAM("kprobe", method_enter)
 
 PROGRAM("kprobe", method_leave)
 {
-    struct hit hit;
+    struct hit_context hit;
 
     if (!hit_begin(&hit, context))
         return 0;
@@ -61,12 +62,12 @@ PROGRAM("kprobe", method_leave)
     if (!thread)
         return 0;
 
-    uint64_t check = operand(context, OPERAND_TEXT + 1);
-    struct frame *frame;
+    uint64_t check = operand(context, OPERAND_STRING + 1);
+    struct open_call *frame;
     place.position = thread->depth;
     UNROLL
     for (int i = 0; i <= MISSED_LEAVES; i++) {
-        frame = map_lookup(MAP_FRAMES, &place);
+        frame = map_lookup(MAP_OPEN_CALLS, &place);
         if (!frame) {
             /* The map had no room for it. */
             thread->depth -= i == 0 && place.position;
@@ -81,6 +82,6 @@ found:
     thread->depth = place.position;
     frame_close(&hit, frame, thread);
     if (!frame->kept)
-        map_delete(MAP_FRAMES, &place);
+        map_delete(MAP_OPEN_CALLS, &place);
     return 0;
 }

@@ -15,7 +15,6 @@ struct control {
     uint64_t period;       /* the least number of bytes between samples */
     uint64_t consumed;     /* how many of COUNTER_SENT have left the ring */
     uint64_t backlog_step; /* each so many records in the ring double the period */
-    uint64_t backlog_most; /* of records that may be left out */
 };
 
 enum counter {
@@ -23,12 +22,12 @@ enum counter {
     COUNTER_STEPPED_HITS,
     COUNTER_TRAPLESS_HITS, /* in the kernel, or behind another program on the same breakpoint */
     COUNTER_SENT,
-    COUNTER_SUMMED,
+    COUNTER_AGGREGATED,
     COUNTER_MAP_FULL, /* the hit is lost */
     COUNTER_UNTIMED,  /* it counts, but a map had no room for its time */
     COUNTER_UNNAMED,  /* or for its name */
     COUNTER_UNREADABLE,
-    COUNTER_TEXT_CUT,
+    COUNTER_STRING_TRUNCATED,
     COUNTER_ENTERED,
     COUNTER_LEFT,
     COUNTER_ABANDONED, /* left too, but with no time */
@@ -52,8 +51,9 @@ enum process_state {
 };
 
 #define RECORD_VALUES 8
-#define RECORD_TEXTS 2
-#define RECORD_HELLO 0 /* in place of a site: a header alone, which pairs the ids with perf's */
+#define RECORD_STRINGS 2
+#define RECORD_ID_MAPPING                                                                          \
+    0 /* in place of a site: a header alone, which pairs the ids with perf's */
 
 struct record_header {
     uint32_t site;
@@ -64,7 +64,7 @@ struct record_header {
 struct hit_record {
     struct record_header header;
     uint64_t values[RECORD_VALUES];
-    uint64_t texts[RECORD_TEXTS];
+    uint64_t strings[RECORD_STRINGS];
 };
 
 #define CALL_ARGUMENTS 6
@@ -74,7 +74,7 @@ struct slow_record {
     struct record_header header;
     uint64_t start_ns, duration_ns;
     uint64_t arguments[CALL_ARGUMENTS];
-    uint64_t result, goroutine_id;
+    uint64_t result, coroutine_id;
     uint64_t entry_tid, return_address;
     uint64_t entry_stack;
     uint64_t shared_ns; /* when the goroutine and its thread last had another partner */
@@ -89,31 +89,19 @@ struct alloc_record {
     uint64_t objects, bytes, extra;
 };
 
-/* How many words an allocation's site reads at once, if it has a block. */
-#define ALLOC_BLOCK_WORDS 8
-/* Such a site's kind has its factor in the upper half, and may have this mark. */
-#define ALLOC_FACTOR_SHIFT 32
-#define ALLOC_FIRST_IN_EPOCH (1 << 16)
-
-struct glimpse_record {
-    struct record_header header;
-    uint64_t size, kind;
-    uint64_t stack, cut;
-};
-
-/* MAP_TEXTS, by hash. These hashes stand for a text that the map does not hold. */
+/* MAP_STRINGS, by hash. These hashes stand for a text that the map does not hold. */
 enum {
-    TEXT_ABSENT,
-    TEXT_UNREADABLE,
-    TEXT_NO_ROOM,
+    STRING_ABSENT,
+    STRING_UNREADABLE,
+    STRING_NO_ROOM,
 };
 
-#define TEXT_WORDS 32
+#define STRING_WORDS 32
 
 /* The aligned words that hold a string. It ends at its length or its NUL, whichever is first. */
-struct text {
+struct string {
     uint32_t skip, length;
-    uint64_t words[TEXT_WORDS];
+    uint64_t words[STRING_WORDS];
 };
 
 #define CHUNK_FRAMES 31
@@ -127,11 +115,12 @@ struct chunk {
 
 /* From here on every key starts with a tgid, so that a dead process's entries can be found. */
 
-#define TOTAL_SYSCALL 0 /* in place of a label: parts[0] is the number */
-#define TOTAL_SHARDS 16
+#define AGGREGATE_SYSCALL 0 /* in place of a label: parts[0] is the number */
+#define AGGREGATE_SHARDS 16
 
-/* MAP_TOTALS. For calls, parts are the texts; for allocations, the text, the kind and the stack. */
-struct total_key {
+/* MAP_AGGREGATES. For calls, parts are the texts; for allocations, the text, the kind and the
+ * stack. */
+struct aggregate_key {
     uint32_t tgid;
     uint32_t id; /* a label for calls, a site for allocations */
     uint32_t shard;
@@ -139,23 +128,23 @@ struct total_key {
     uint64_t parts[3];
 };
 
-enum total_sum {
-    SUM_CALLS = 0,
-    SUM_TIME,
-    SUM_SELF_TIME,
-    SUM_RETURNS,
-    SUM_OBJECTS = 0,
-    SUM_BYTES,
-    SUM_EXTRA,
-    SUM_COUNT = 4,
+enum aggregate_field {
+    FIELD_CALLS = 0,
+    FIELD_TIME,
+    FIELD_SELF_TIME,
+    FIELD_RETURNS,
+    FIELD_OBJECTS = 0,
+    FIELD_BYTES,
+    FIELD_EXTRA,
+    FIELD_COUNT = 4,
 };
 
-struct total {
-    uint64_t sums[SUM_COUNT];
+struct aggregate {
+    uint64_t fields[FIELD_COUNT];
     uint64_t max;
 };
 
-/* The key of MAP_SCOPES, MAP_FRAMES and MAP_CALLS. */
+/* The key of MAP_SCOPES, MAP_OPEN_CALLS and MAP_SLOW_CALLS. */
 struct place {
     uint32_t tgid;
     uint32_t label;
@@ -163,12 +152,12 @@ struct place {
     uint64_t position;
 };
 
-/* Labels that mark a thread's own entries in MAP_SCOPES and MAP_FRAMES. */
+/* Labels that mark a thread's own entries in MAP_SCOPES and MAP_OPEN_CALLS. */
 enum {
     LABEL_OWNER,
-    LABEL_GOROUTINE,
+    LABEL_COROUTINE,
     LABEL_THREAD,
-    LABEL_GREETED,
+    LABEL_ID_MAPPED,
     LABEL_SYSCALL,
     LABEL_FIRST,
 };
@@ -185,16 +174,10 @@ struct partner {
     uint64_t id;
 };
 
-/* MAP_SCOPES, with LABEL_OWNER: the epoch in which an owner last allocated one kind. */
-struct epoch {
-    uint64_t number;
-    uint64_t unused;
-};
-
-/* MAP_FRAMES: a call that is being timed. */
-struct frame {
+/* MAP_OPEN_CALLS: a call that is being timed. */
+struct open_call {
     uint64_t start_ns;
-    uint64_t texts[RECORD_TEXTS];
+    uint64_t strings[RECORD_STRINGS];
     uint64_t owner;
     uint64_t owner_covered_ns, method_covered_ns; /* at the start */
     uint64_t check;                               /* what the leave must see too */
@@ -214,12 +197,12 @@ struct kernel_stack {
     uint64_t frames[KERNEL_STACK_FRAMES];
 };
 
-/* MAP_CALLS: a function call that may turn out slow. */
+/* MAP_SLOW_CALLS: a function call that may turn out slow. */
 struct call {
     uint64_t start_ns;
     uint64_t return_address;
     uint32_t site, tid;
-    uint64_t goroutine_id;
+    uint64_t coroutine_id;
     uint32_t continues;   /* it is about to jump to its own entry */
     uint32_t entry_stack; /* 1 + its id in MAP_KERNEL_STACKS, or 0 */
     uint64_t arguments[CALL_ARGUMENTS];

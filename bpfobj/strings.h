@@ -10,106 +10,108 @@
 
 #define EACH_BYTE(value) (0x0101010101010101ULL * (value))
 
-enum text_end {
-    TEXT_ENDED,
-    TEXT_TOO_LONG,
-    TEXT_FAULTED,
+enum string_end {
+    STRING_ENDED,
+    STRING_TOO_LONG,
+    STRING_FAULTED,
 };
 
 /* The top bit of the lowest zero byte is set, and no bit below it. */
-INLINE uint64_t text_zero_bytes(uint64_t word)
+INLINE uint64_t string_zero_bytes(uint64_t word)
 {
     return (word - EACH_BYTE(1)) & ~word & EACH_BYTE(0x80);
 }
 
-INLINE uint64_t text_lead_mask(const struct text *text)
+INLINE uint64_t string_lead_mask(const struct string *string)
 {
-    return (1ULL << (text->skip * 8)) - 1;
+    return (1ULL << (string->skip * 8)) - 1;
 }
 
-INLINE enum text_end text_read_terminated(struct text *text, uint64_t address, uint64_t *hash)
+INLINE enum string_end string_read_terminated(struct string *string, uint64_t address,
+                                              uint64_t *hash)
 {
     uint64_t word = 0, zeros;
 
     UNROLL
-    for (int i = 0; i < TEXT_WORDS; i++) {
+    for (int i = 0; i < STRING_WORDS; i++) {
         if (helper_read(&word, sizeof(word), address + i * sizeof(word)))
-            return TEXT_FAULTED;
+            return STRING_FAULTED;
         if (i == 0)
-            word |= text_lead_mask(text);
-        text->words[i] = word;
-        zeros = text_zero_bytes(word);
+            word |= string_lead_mask(string);
+        string->words[i] = word;
+        zeros = string_zero_bytes(word);
         if (zeros)
             goto ended;
         *hash = hash_add(*hash, word);
     }
-    return TEXT_TOO_LONG;
+    return STRING_TOO_LONG;
 ended:
     *hash = hash_add(*hash, word & (zeros ^ (zeros - 1)));
-    return TEXT_ENDED;
+    return STRING_ENDED;
 }
 
-INLINE enum text_end text_read_counted(struct text *text, uint64_t address, uint64_t *hash)
+INLINE enum string_end string_read_counted(struct string *string, uint64_t address, uint64_t *hash)
 {
-    uint64_t word = 0, end = (uint64_t)text->skip + text->length;
+    uint64_t word = 0, end = (uint64_t)string->skip + string->length;
 
     UNROLL
-    for (int i = 0; i < TEXT_WORDS; i++) {
+    for (int i = 0; i < STRING_WORDS; i++) {
         if (helper_read(&word, sizeof(word), address + i * sizeof(word)))
-            return TEXT_FAULTED;
+            return STRING_FAULTED;
         if (i == 0)
-            word |= text_lead_mask(text);
-        text->words[i] = word;
+            word |= string_lead_mask(string);
+        string->words[i] = word;
         if (end <= (i + 1) * sizeof(word))
             goto ended;
         *hash = hash_add(*hash, word);
     }
-    return TEXT_TOO_LONG;
+    return STRING_TOO_LONG;
 ended:
     *hash = hash_add(*hash, word << (-end % sizeof(word) * 8)) + end;
-    return TEXT_ENDED;
+    return STRING_ENDED;
 }
 
-INLINE uint64_t text_store(const struct hit *hit, const struct text *text, uint64_t hash)
+INLINE uint64_t string_store(const struct hit_context *hit, const struct string *string,
+                             uint64_t hash)
 {
-    /* The top bit keeps a hash apart from TEXT_ABSENT and the like. */
+    /* The top bit keeps a hash apart from STRING_ABSENT and the like. */
     uint64_t key = hash | 1ULL << 63;
 
-    if (map_lookup(MAP_TEXTS, &key))
+    if (map_lookup(MAP_STRINGS, &key))
         return key;
-    map_insert(MAP_TEXTS, &key, text);
-    if (map_lookup(MAP_TEXTS, &key))
+    map_insert(MAP_STRINGS, &key, string);
+    if (map_lookup(MAP_STRINGS, &key))
         return key;
     hit_count(hit, COUNTER_UNNAMED);
-    return TEXT_NO_ROOM;
+    return STRING_NO_ROOM;
 }
 
 /* The hash of the site's text with this index. */
-INLINE uint64_t text_intern(const struct hit *hit, const int index)
+INLINE uint64_t string_intern(const struct hit_context *hit, const int index)
 {
-    if (!has_operand(OPERAND_TEXT + index))
-        return TEXT_ABSENT;
-    uint64_t pointer = operand(hit->context, OPERAND_TEXT + index);
+    if (!has_operand(OPERAND_STRING + index))
+        return STRING_ABSENT;
+    uint64_t pointer = operand(hit->context, OPERAND_STRING + index);
     if (!pointer)
-        return operand(hit->context, OPERAND_FAULTS) ? TEXT_UNREADABLE : TEXT_ABSENT;
+        return operand(hit->context, OPERAND_FAULTS) ? STRING_UNREADABLE : STRING_ABSENT;
 
-    struct text text = {.skip = pointer % sizeof(uint64_t), .length = sizeof(text.words)};
-    uint64_t aligned = pointer - text.skip, hash = 1;
-    enum text_end end;
+    struct string string = {.skip = pointer % sizeof(uint64_t), .length = sizeof(string.words)};
+    uint64_t aligned = pointer - string.skip, hash = 1;
+    enum string_end end;
 
-    if (has_operand(OPERAND_TEXT_LENGTH + index)) {
-        text.length = operand(hit->context, OPERAND_TEXT_LENGTH + index);
-        if (!text.length)
-            return TEXT_ABSENT;
-        end = text_read_counted(&text, aligned, &hash);
+    if (has_operand(OPERAND_STRING_LENGTH + index)) {
+        string.length = operand(hit->context, OPERAND_STRING_LENGTH + index);
+        if (!string.length)
+            return STRING_ABSENT;
+        end = string_read_counted(&string, aligned, &hash);
     } else {
-        end = text_read_terminated(&text, aligned, &hash);
+        end = string_read_terminated(&string, aligned, &hash);
     }
-    if (end == TEXT_FAULTED) {
+    if (end == STRING_FAULTED) {
         hit_count(hit, COUNTER_UNREADABLE);
-        return TEXT_UNREADABLE;
+        return STRING_UNREADABLE;
     }
-    if (end == TEXT_TOO_LONG)
-        hit_count(hit, COUNTER_TEXT_CUT);
-    return text_store(hit, &text, hash);
+    if (end == STRING_TOO_LONG)
+        hit_count(hit, COUNTER_STRING_TRUNCATED);
+    return string_store(hit, &string, hash);
 }

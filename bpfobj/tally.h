@@ -1,5 +1,5 @@
 /*
- * Sums in MAP_TOTALS, and the timing of calls that nest.
+ * Sums in MAP_AGGREGATES, and the timing of calls that nest.
  *
  * A scope adds up the time that finished calls have covered. What it gained while a call ran was
  * covered by calls inside that one. Taking the gain off gives self time (the owner's scope), or a
@@ -11,95 +11,99 @@
 #include "bpfobj/bucket.h"
 #include "bpfobj/hit.h"
 
-INLINE struct total_key total_key_for(const struct hit *hit, uint32_t id)
+INLINE struct aggregate_key aggregate_key_for(const struct hit_context *hit, uint32_t id)
 {
-    return (struct total_key){.tgid = hit->tgid, .id = id, .shard = helper_cpu() % TOTAL_SHARDS};
+    return (struct aggregate_key){
+        .tgid = hit->tgid, .id = id, .shard = helper_cpu() % AGGREGATE_SHARDS};
 }
 
 /* NULL if the map is full. Entries are never reset, which would lose concurrent adds. */
-INLINE struct total *total_find(const struct total_key *key)
+INLINE struct aggregate *aggregate_find(const struct aggregate_key *key)
 {
-    struct total *total = map_lookup(MAP_TOTALS, key);
+    struct aggregate *aggregate = map_lookup(MAP_AGGREGATES, key);
 
-    if (total)
-        return total;
-    struct total zero = {0};
-    map_insert(MAP_TOTALS, key, &zero);
-    return map_lookup(MAP_TOTALS, key);
+    if (aggregate)
+        return aggregate;
+    struct aggregate zero = {0};
+    map_insert(MAP_AGGREGATES, key, &zero);
+    return map_lookup(MAP_AGGREGATES, key);
 }
 
-INLINE struct total *total_of_method(const struct hit *hit, uint32_t label, uint64_t first,
-                                     uint64_t second, uint32_t detail)
+INLINE struct aggregate *aggregate_of_method(const struct hit_context *hit, uint32_t label,
+                                             uint64_t first, uint64_t second, uint32_t detail)
 {
-    struct total_key key = total_key_for(hit, label);
+    struct aggregate_key key = aggregate_key_for(hit, label);
 
     key.detail = detail;
     key.parts[0] = first;
     key.parts[1] = second;
-    return total_find(&key);
+    return aggregate_find(&key);
 }
 
-INLINE int tally_call(const struct hit *hit, uint32_t label, uint64_t first, uint64_t second)
+INLINE int tally_call(const struct hit_context *hit, uint32_t label, uint64_t first,
+                      uint64_t second)
 {
-    struct total *total = total_of_method(hit, label, first, second, 0);
+    struct aggregate *aggregate = aggregate_of_method(hit, label, first, second, 0);
 
-    if (!total) {
+    if (!aggregate) {
         hit_count(hit, COUNTER_MAP_FULL);
         return 0;
     }
-    atomic_add(total, sums[SUM_CALLS], 1);
-    hit_count(hit, COUNTER_SUMMED);
+    atomic_add(aggregate, fields[FIELD_CALLS], 1);
+    hit_count(hit, COUNTER_AGGREGATED);
     return 1;
 }
 
-INLINE void tally_return(const struct hit *hit, uint32_t label, const struct frame *frame,
-                         uint64_t duration_ns, uint64_t time_ns, uint64_t self_ns)
+INLINE void tally_return(const struct hit_context *hit, uint32_t label,
+                         const struct open_call *frame, uint64_t duration_ns, uint64_t time_ns,
+                         uint64_t self_ns)
 {
-    uint32_t detail = slot(SLOT_HISTOGRAM) ? bucket_of(duration_ns) + 1 : 0;
-    struct total *total = total_of_method(hit, label, frame->texts[0], frame->texts[1], detail);
+    uint32_t detail = param(PARAM_HISTOGRAM) ? bucket_of(duration_ns) + 1 : 0;
+    struct aggregate *aggregate =
+        aggregate_of_method(hit, label, frame->strings[0], frame->strings[1], detail);
 
     hit_count(hit, COUNTER_LEFT);
-    if (!total) {
+    if (!aggregate) {
         hit_count(hit, COUNTER_UNTIMED);
         return;
     }
-    atomic_add(total, sums[SUM_TIME], time_ns);
-    atomic_add(total, sums[SUM_SELF_TIME], self_ns);
-    if (slot(SLOT_HISTOGRAM)) {
-        atomic_add(total, sums[SUM_RETURNS], 1);
-        if (duration_ns > total->max)
-            total->max = duration_ns;
+    atomic_add(aggregate, fields[FIELD_TIME], time_ns);
+    atomic_add(aggregate, fields[FIELD_SELF_TIME], self_ns);
+    if (param(PARAM_HISTOGRAM)) {
+        atomic_add(aggregate, fields[FIELD_RETURNS], 1);
+        if (duration_ns > aggregate->max)
+            aggregate->max = duration_ns;
     }
 }
 
-INLINE struct place scope_of_owner(const struct hit *hit, uint64_t owner)
+INLINE struct place scope_of_owner(const struct hit_context *hit, uint64_t owner)
 {
     return (struct place){.tgid = hit->tgid, .label = LABEL_OWNER, .owner = owner};
 }
 
-INLINE struct place scope_of_method(const struct hit *hit, const struct frame *frame)
+INLINE struct place scope_of_method(const struct hit_context *hit, const struct open_call *frame)
 {
     return (struct place){.tgid = hit->tgid,
                           .label = hit->label,
                           .owner = frame->owner,
-                          .position = frame->texts[0] * 3 + frame->texts[1]};
+                          .position = frame->strings[0] * 3 + frame->strings[1]};
 }
 
 /*
  * Whether a new entry may stay for the next call, which saves an insertion and a deletion each
  * time. Nothing removes it when its thread ends, so only so many may.
  */
-INLINE int entry_keep(const struct hit *hit)
+INLINE int entry_keep(const struct hit_context *hit)
 {
-    if (hit->counters->kept >= slot(SLOT_KEEP))
+    if (hit->counters->kept >= param(PARAM_KEEP))
         return 0;
     hit->counters->kept++;
     return 1;
 }
 
 /* Notes where the scope stands, making it if need be. Returns how deep this call is, or 0. */
-INLINE uint64_t scope_enter(const struct hit *hit, const struct place *place, uint64_t *covered_ns,
-                            uint32_t *opened)
+INLINE uint64_t scope_enter(const struct hit_context *hit, const struct place *place,
+                            uint64_t *covered_ns, uint32_t *opened)
 {
     struct scope *scope = map_lookup(MAP_SCOPES, place);
 
@@ -131,9 +135,9 @@ INLINE uint64_t scope_leave(const struct place *place, struct scope *known, uint
 
 /* Counts the call and opens its scopes. Returns its depth on its owner, or 0 if it cannot be timed.
  */
-INLINE uint64_t frame_open(const struct hit *hit, struct frame *frame)
+INLINE uint64_t frame_open(const struct hit_context *hit, struct open_call *frame)
 {
-    if (!tally_call(hit, hit->label, frame->texts[0], frame->texts[1]))
+    if (!tally_call(hit, hit->label, frame->strings[0], frame->strings[1]))
         return 0;
 
     struct place place = scope_of_owner(hit, frame->owner);
@@ -148,19 +152,21 @@ INLINE uint64_t frame_open(const struct hit *hit, struct frame *frame)
     return depth;
 }
 
-INLINE void frame_start(const struct hit *hit, const struct place *place, struct frame *frame)
+INLINE void frame_start(const struct hit_context *hit, const struct place *place,
+                        struct open_call *frame)
 {
     frame->start_ns = helper_time_ns();
-    if (map_replace(MAP_FRAMES, place, frame))
+    if (map_replace(MAP_OPEN_CALLS, place, frame))
         hit_count(hit, COUNTER_UNTIMED);
     else
         hit_count(hit, COUNTER_ENTERED);
 }
 
 /* owner is the scope of the frame's owner, or NULL if that has not been looked up. */
-INLINE void frame_close(const struct hit *hit, const struct frame *frame, struct scope *owner)
+INLINE void frame_close(const struct hit_context *hit, const struct open_call *frame,
+                        struct scope *owner)
 {
-    uint64_t duration_ns = slot(SLOT_ABANDONS) ? 0 : helper_time_ns() - frame->start_ns;
+    uint64_t duration_ns = param(PARAM_ABANDONS) ? 0 : helper_time_ns() - frame->start_ns;
     struct place place = scope_of_method(hit, frame);
     uint64_t time_ns =
         scope_leave(&place, 0, frame->method_covered_ns, frame->opened_method, duration_ns);
@@ -168,7 +174,7 @@ INLINE void frame_close(const struct hit *hit, const struct frame *frame, struct
     place = scope_of_owner(hit, frame->owner);
     uint64_t self_ns =
         scope_leave(&place, owner, frame->owner_covered_ns, frame->opened_owner, duration_ns);
-    if (slot(SLOT_ABANDONS))
+    if (param(PARAM_ABANDONS))
         hit_count(hit, COUNTER_ABANDONED);
     else
         tally_return(hit, hit->label, frame, duration_ns, time_ns, self_ns);

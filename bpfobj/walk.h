@@ -12,7 +12,7 @@
 struct walk {
     uint64_t hash; /* names the stack so far */
     uint64_t frame_pointer;
-    uint32_t cut;
+    uint32_t truncated;
 };
 
 struct saved_frame {
@@ -47,25 +47,18 @@ INLINE int walk_fill(struct walk *walk, struct chunk *chunk, const int first)
     return walk->frame_pointer != 0;
 }
 
-INLINE int walk_is_stored(const struct walk *walk)
-{
-    uint64_t key = walk->hash;
-
-    return map_lookup(MAP_CHUNKS, &key) != 0;
-}
-
 INLINE int walk_store(const struct walk *walk, const struct chunk *chunk)
 {
     uint64_t key = walk->hash;
 
-    if (walk_is_stored(walk))
+    if (map_lookup(MAP_CHUNKS, &key))
         return 1;
     map_insert(MAP_CHUNKS, &key, chunk);
-    return walk_is_stored(walk);
+    return map_lookup(MAP_CHUNKS, &key) != 0;
 }
 
 /* False if the map is full. */
-INLINE int walk_stack(const struct hit *hit, struct walk *walk)
+INLINE int walk_stack(const struct hit_context *hit, struct walk *walk)
 {
     uint64_t here = ((const struct registers *)hit->context)->value[CPU_IP];
     uint64_t caller = operand(hit->context, OPERAND_RETURN_ADDRESS);
@@ -85,6 +78,6 @@ INLINE int walk_stack(const struct hit *hit, struct walk *walk)
             chunk = (struct chunk){.inner = walk->hash};
     }
     /* A whole stack ends in a null frame pointer. */
-    walk->cut = walk->frame_pointer != 0;
+    walk->truncated = walk->frame_pointer != 0;
     return 1;
 }

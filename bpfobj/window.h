@@ -1,6 +1,6 @@
 /*
  * Finds the hash that walk_stack() would, with one read for several frames, and stores nothing.
- * It loops, and indexes the BPF stack with a variable: only behind SLOT_STACK_WINDOW.
+ * It loops, and indexes the BPF stack with a variable: only behind PARAM_STACK_WINDOW.
  */
 #pragma once
 
@@ -42,7 +42,7 @@ INLINE int window_frame(struct window *window, uint64_t frame, struct saved_fram
 }
 
 /* False if not even the caller can be read. */
-INLINE int window_begin(const struct hit *hit, struct window *window, struct walk *walk)
+INLINE int window_begin(const struct hit_context *hit, struct window *window, struct walk *walk)
 {
     const struct registers *registers = hit->context;
     uint64_t top = operand(hit->context, OPERAND_POSITION) - sizeof(uint64_t);
@@ -52,7 +52,7 @@ INLINE int window_begin(const struct hit *hit, struct window *window, struct wal
         return 0;
     walk->hash = walk_begin(registers->value[CPU_IP], saved.return_address);
     walk->frame_pointer = registers->value[CPU_BP];
-    if (slot(SLOT_OWNS_FRAME)) {
+    if (param(PARAM_OWNS_FRAME)) {
         if (!window_frame(window, walk->frame_pointer, &saved))
             return 0;
         walk->frame_pointer = saved.caller;
@@ -60,7 +60,7 @@ INLINE int window_begin(const struct hit *hit, struct window *window, struct wal
     return 1;
 }
 
-INLINE int window_walk(const struct hit *hit, struct walk *walk)
+INLINE int window_walk(const struct hit_context *hit, struct walk *walk)
 {
     struct window window;
     struct saved_frame saved;
@@ -73,6 +73,6 @@ INLINE int window_walk(const struct hit *hit, struct walk *walk)
             break;
         walk_step(walk, &saved);
     }
-    walk->cut = walk->frame_pointer != 0;
+    walk->truncated = walk->frame_pointer != 0;
     return 1;
 }

@@ -189,7 +189,7 @@ static int calls_main(const struct invocation *invocation)
     static const struct tracing_tool tool = {
         .announces_in_text = true, .trace = trace, .announcement = announcement, .report = report};
     static const struct option_spec interval_rule = {
-        .kind = OPTION_FRACTION, .value = "INTERVAL", .least = 0.001, .most = 1e9};
+        .kind = OPTION_FRACTION, .value = "INTERVAL", .min = 0.001, .max = 1e9};
     const struct words *operands = &invocation->operands.words;
     size_t pids = !tracing_has_target(invocation);
     struct calls calls = {.options = invocation->options};
@@ -214,7 +214,7 @@ static const struct option_spec OPTIONS[] = {
      .help = "the runtime, if it is not to be detected",
      .choices = "java|python|ruby|php|perl|tcl|none"},
     {'T', "top", OPTION_WHOLE, FIELD(top), .value = "N", .help = "show only the N largest rows",
-     .most = 1e9},
+     .max = 1e9},
     {'L', "latency", OPTION_FLAG, FIELD(latency), .help = "time the calls, and sort by time"},
     {'S', "syscalls", OPTION_FLAG, FIELD(syscalls),
      .help = "count system calls; add -l to count methods as well"},

@@ -19,7 +19,7 @@ enum {
     VERDICT_WIDTH = 8,
     NAME_WIDTH = 14,
     INDENT = VERDICT_WIDTH + NAME_WIDTH,
-    LEAST_TEXT_WIDTH = 30,
+    MIN_TEXT_WIDTH = 30,
 };
 
 static const char *const VERDICTS[] = {
@@ -41,7 +41,7 @@ static size_t text_width(void)
 {
     struct winsize size;
 
-    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) || size.ws_col < INDENT + LEAST_TEXT_WIDTH)
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) || size.ws_col < INDENT + MIN_TEXT_WIDTH)
         return SIZE_MAX;
     return size.ws_col - INDENT;
 }

@@ -275,7 +275,7 @@ static const struct option_spec OPTIONS[] = {
     {'m', "milliseconds", OPTION_FLAG, FIELD(milliseconds),
      .help = "show times in milliseconds instead of microseconds"},
     {'M', "minimum", OPTION_FRACTION, FIELD(minimum), .value = "MS",
-     .help = "hide collections shorter than this", .most = 1e9},
+     .help = "hide collections shorter than this", .max = 1e9},
     {'F', "filter", OPTION_TEXT, FIELD(filter), .value = "TEXT",
      .help = "show only descriptions that contain TEXT"},
     {'T', "time", OPTION_FLAG, FIELD(time), .help = "begin each row with the time of day"},

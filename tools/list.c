@@ -90,7 +90,7 @@ static int collect_functions(struct listing *listing, const struct module *modul
     for (size_t i = 0; i < count && !err; i++) {
         const struct symbol *function = &functions[i];
 
-        if (routine_name_is_cold(function->name) ||
+        if (symbol_is_cold_part(function->name) ||
             go_call_is_wrapper(module->file, function->address))
             continue;
         char *readable = demangle(function->name);

@@ -53,7 +53,7 @@ static bool stack_holds_function(const struct slow_call *call)
     if (!stack || !stack->depth)
         return false;
     const char *colon = strchr(call->function, ':');
-    return !strcmp(stack->frames[0], colon ? colon + 1 : call->function);
+    return !strcmp(stack->frames[0].name, colon ? colon + 1 : call->function);
 }
 
 static int add_to_profile(struct slow *slow, const struct slow_call *call)
@@ -279,12 +279,11 @@ static int slow_main(const struct invocation *invocation)
 
 static const struct option_spec OPTIONS[] = {
     {'m', "min-ms", OPTION_FRACTION, FIELD(min_ms), .value = "MS",
-     .help = "the threshold in milliseconds; the default is 1, and 0 shows every call",
-     .most = 1e9},
+     .help = "the threshold in milliseconds; the default is 1, and 0 shows every call", .max = 1e9},
     {'u', "min-us", OPTION_FRACTION, FIELD(min_us), .value = "US",
-     .help = "the threshold in microseconds, which then are the unit of the output", .most = 1e12},
+     .help = "the threshold in microseconds, which then are the unit of the output", .max = 1e12},
     {'a', "arguments", OPTION_WHOLE, FIELD(arguments), .value = "N",
-     .help = "show the first N arguments, in hexadecimal", .most = SLOW_MAX_ARGUMENTS},
+     .help = "show the first N arguments, in hexadecimal", .max = SLOW_MAX_ARGUMENTS},
     {'T', "time", OPTION_FLAG, FIELD(time), .help = "begin each row with the time of day"},
     {'t', "timestamp", OPTION_FLAG, FIELD(timestamp),
      .help = "begin each row with the seconds since the first one"},

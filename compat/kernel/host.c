@@ -27,7 +27,7 @@
 #define INITIAL_USER_NAMESPACE 0xeffffffdU
 
 enum {
-    MOST_CPUS = 8192,
+    MAX_CPUS = 8192,
     WANTED_FILES = 1 << 20,
 };
 
@@ -66,7 +66,7 @@ static void read_cpus_from_stat(bool *online)
     for (const char *at = text; (at = strstr(at, PREFIX)); at++) {
         unsigned long cpu = strtoul(at + strlen(PREFIX), NULL, 10);
 
-        if (cpu < MOST_CPUS)
+        if (cpu < MAX_CPUS)
             online[cpu] = true;
     }
     free(text);
@@ -74,7 +74,7 @@ static void read_cpus_from_stat(bool *online)
 
 static struct {
     int limit;
-    bool online[MOST_CPUS];
+    bool online[MAX_CPUS];
 } cpus;
 
 static void read_cpus(void)
@@ -84,18 +84,18 @@ static void read_cpus(void)
     if (file_read(AT_FDCWD, "/sys/devices/system/cpu/online", &list, NULL) == 0) {
         uint64_t last = proc_list_last(list);
 
-        for (uint64_t cpu = 0; cpu <= last && cpu < MOST_CPUS; cpu++)
+        for (uint64_t cpu = 0; cpu <= last && cpu < MAX_CPUS; cpu++)
             cpus.online[cpu] = proc_list_has(list, cpu);
         free(list);
     } else {
         read_cpus_from_stat(cpus.online);
     }
-    for (cpus.limit = MOST_CPUS; cpus.limit > 1 && !cpus.online[cpus.limit - 1];)
+    for (cpus.limit = MAX_CPUS; cpus.limit > 1 && !cpus.online[cpus.limit - 1];)
         cpus.limit--;
     if (file_read(AT_FDCWD, "/sys/devices/system/cpu/possible", &list, NULL) == 0) {
         uint64_t last = proc_list_last(list);
 
-        if (last >= (uint64_t)cpus.limit && last < MOST_CPUS)
+        if (last >= (uint64_t)cpus.limit && last < MAX_CPUS)
             cpus.limit = (int)last + 1;
         free(list);
     }

@@ -15,7 +15,7 @@
 #include "compat/util/file.h"
 
 enum {
-    MOST_LINKS = 40
+    MAX_LINKS = 40
 };
 
 /*
@@ -43,7 +43,7 @@ static int walk_follow(struct walk *walk, int link)
 
     if (length < 0)
         return -errno;
-    if (++walk->links > MOST_LINKS)
+    if (++walk->links > MAX_LINKS)
         return -ELOOP;
     target[length] = '\0';
     if (asprintf(&path, "%s/%s", target, walk->rest ? walk->rest : "") < 0)

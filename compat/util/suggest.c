@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define LONGEST_NAME 255
-#define MOST_EDITS 3
+#define MAX_EDITS 3
 
 static bool same_letter(char a, char b)
 {
@@ -43,7 +43,7 @@ static size_t edit_distance(const char *a, size_t a_length, const char *b, size_
 const char *suggest_closest(const char *typed, const char *const *names, size_t count)
 {
     size_t typed_length = strlen(typed);
-    size_t too_far = smaller((typed_length + 2) / 3, MOST_EDITS) + 1;
+    size_t too_far = smaller((typed_length + 2) / 3, MAX_EDITS) + 1;
     const char *best = NULL;
 
     if (typed_length > LONGEST_NAME)

@@ -3,10 +3,10 @@
 
 #include "core/run/tracer.h"
 
-typedef int (*totals_fn)(struct tracer *tracer, struct target *target, const struct total_key *key,
-                         const struct total *gain);
+typedef int (*aggregates_fn)(struct tracer *tracer, struct target *target,
+                             const struct aggregate_key *key, const struct aggregate *gain);
 
 /* Passes on what each sum of one target, or with NULL of all, has gained since the last call. */
-int totals_collect(struct tracer *tracer, const struct target *only, totals_fn take);
+int aggregates_collect(struct tracer *tracer, const struct target *only, aggregates_fn take);
 /* Goes with maps_forget(). */
-void totals_forget(struct table *totals, const struct table *tgids);
+void aggregates_forget(struct table *totals, const struct table *tgids);

@@ -7,7 +7,7 @@
 #include "symbolize/space/kallsyms.h"
 
 /* The most that perf copies, and the word before it. */
-#define MOST_STACK_BYTES (UINT16_MAX + sizeof(uint64_t))
+#define MAX_STACK_BYTES (UINT16_MAX + sizeof(uint64_t))
 
 /*
  * At a uretprobe the registers are the caller's already. With the return address pushed back, they
@@ -16,8 +16,9 @@
 static void unwind_from_entry(struct space *space, uint64_t entry, const struct stack_copy *copy,
                               struct stack *stack)
 {
-    static uint8_t bytes[MOST_STACK_BYTES];
-    struct stack_copy before = {copy->registers, bytes, copy->size + sizeof(uint64_t)};
+    static uint8_t bytes[MAX_STACK_BYTES];
+    struct stack_copy before = {
+        .registers = copy->registers, .bytes = bytes, .size = copy->size + sizeof(uint64_t)};
 
     memcpy(bytes, &copy->registers.value[CPU_IP], sizeof(uint64_t));
     memcpy(bytes + sizeof(uint64_t), copy->bytes, copy->size);
@@ -30,12 +31,13 @@ void call_stack_user(const struct target *target, const struct site *site,
                      const struct event *event, struct stack *stack)
 {
     const struct module *module =
-        site->kind == PROBE_USER_RETURN ? target_module(target, site->module.file) : NULL;
+        site->at.kind == PROBE_USER_RETURN ? target_module(target, site->at.module.file) : NULL;
 
     stack->depth = 0;
-    stack->cut = false;
+    stack->truncated = false;
     if (event->has_user_stack && module)
-        unwind_from_entry(target->space, module->bias + site->address, &event->user_stack, stack);
+        unwind_from_entry(target->space, module->bias + site->at.address, &event->user_stack,
+                          stack);
     else if (event->has_user_stack)
         space_unwind(target->space, &event->user_stack, stack);
 }
@@ -75,9 +77,9 @@ static void push_callers(const uint64_t *chain, size_t depth, uint64_t return_ad
             address = return_address;
         first = false;
         if (address && !is_trampoline(kallsyms_name(address)))
-            stack_push(stack, kallsyms_name(address - 1));
+            stack_push_name(stack, FRAME_KERNEL, kallsyms_name(address - 1));
     }
-    stack->cut |= stopped;
+    stack->truncated |= stopped;
 }
 
 /* False if no stack was taken at the entry. */
@@ -90,7 +92,7 @@ static bool push_entry_callers(const struct maps *maps, uint32_t entry_stack,
     if (!entry_stack || !maps_lookup(maps, MAP_KERNEL_STACKS, &id, &taken))
         return false;
     push_callers(taken.frames + 1, KERNEL_STACK_FRAMES - 1, return_address, stack);
-    stack->cut |= taken.frames[KERNEL_STACK_FRAMES - 1] != 0;
+    stack->truncated |= taken.frames[KERNEL_STACK_FRAMES - 1] != 0;
     return true;
 }
 
@@ -98,10 +100,10 @@ void call_stack_kernel(const struct maps *maps, const struct site *site, const s
                        const struct slow_record *record, struct stack *stack)
 {
     stack->depth = 0;
-    stack->cut = false;
+    stack->truncated = false;
     if (site_is_user(site))
         return;
-    stack_push(stack, text_format("%s", site->kernel_name));
+    stack_push_name(stack, FRAME_KERNEL, text_format("%s", site->at.kernel_name));
     if (!push_entry_callers(maps, record->entry_stack, record->return_address, stack))
         push_callers(event->kernel_frames, event->kernel_depth, record->return_address, stack);
 }
@@ -119,11 +121,11 @@ static bool is_past_end(const char *place)
 void call_stack_kernel_running(const struct maps *maps, const struct site *site,
                                const struct call *call, const char *text, struct stack *stack)
 {
-    const char *function = site_is_user(site) ? NULL : text_format("%s", site->kernel_name);
+    const char *function = site_is_user(site) ? NULL : text_format("%s", site->at.kernel_name);
     bool stopped = false;
 
     stack->depth = 0;
-    stack->cut = false;
+    stack->truncated = false;
     for (const char *line = text; (line = strstr(line, "] "));) {
         line += strlen("] ");
         size_t length = strcspn(line, "+\n");
@@ -132,17 +134,17 @@ void call_stack_kernel_running(const struct maps *maps, const struct site *site,
         const char *name = text_intern(line, length);
         stopped = is_trampoline(name) || is_past_end(line + length);
         if (!stopped) {
-            stack_push(stack, name);
+            stack_push_name(stack, FRAME_KERNEL, name);
             continue;
         }
         if (function && !stack->depth)
-            stack_push(stack, function);
-        if (!function || stack->frames[stack->depth - 1] != function)
+            stack_push_name(stack, FRAME_KERNEL, function);
+        if (!function || stack->frames[stack->depth - 1].name != function)
             continue;
         if (push_entry_callers(maps, call->entry_stack, call->return_address, stack))
             return;
         if (call->return_address && !is_trampoline(kallsyms_name(call->return_address)))
-            stack_push(stack, kallsyms_name(call->return_address - 1));
+            stack_push_name(stack, FRAME_KERNEL, kallsyms_name(call->return_address - 1));
     }
-    stack->cut |= stopped;
+    stack->truncated |= stopped;
 }

@@ -35,9 +35,9 @@ static int plan_syscalls(struct plan *plan, bool timed)
 
         if (!site)
             return error_no_memory();
-        site->kind = PROBE_TRACEPOINT;
+        site->at.kind = PROBE_TRACEPOINT;
         site->action = leave ? SITE_METHOD_LEAVE : SITE_METHOD_ENTER;
-        site->kernel_name = tracepoints[leave];
+        site->at.kernel_name = tracepoints[leave];
     }
     return 0;
 }
@@ -90,13 +90,13 @@ static void clear_rows(struct table *rows)
     table_clear(rows);
 }
 
-static const char *name_of(struct tracer *tracer, const struct total_key *key)
+static const char *name_of(struct tracer *tracer, const struct aggregate_key *key)
 {
-    if (key->id == TOTAL_SYSCALL)
+    if (key->id == AGGREGATE_SYSCALL)
         return syscall_name((long)key->parts[0]);
 
-    const char *class = maps_text(tracer->maps, key->parts[0]);
-    const char *method = maps_text(tracer->maps, key->parts[1]);
+    const char *class = maps_string(tracer->maps, key->parts[0]);
+    const char *method = maps_string(tracer->maps, key->parts[1]);
     const char *label = registry_label(&tracer->registry, key->id);
 
     if (*class && *method)
@@ -106,25 +106,25 @@ static const char *name_of(struct tracer *tracer, const struct total_key *key)
     return label && *label ? label : text_format("[unnamed]");
 }
 
-static int take_gain(struct tracer *tracer, struct target *target, const struct total_key *key,
-                     const struct total *gain)
+static int take_gain(struct tracer *tracer, struct target *target, const struct aggregate_key *key,
+                     const struct aggregate *gain)
 {
     struct row *row = row_of(tracer->tool->state, name_of(tracer, key));
 
     (void)target;
     if (!row)
         return error_no_memory();
-    row->total.calls += gain->sums[SUM_CALLS];
-    row->total.time_ns += gain->sums[SUM_TIME];
-    row->total.self_ns += gain->sums[SUM_SELF_TIME];
-    if (key->detail && gain->sums[SUM_RETURNS])
-        histogram_add_bucket(row->latency, key->detail - 1, gain->sums[SUM_RETURNS], gain->max);
+    row->total.calls += gain->fields[FIELD_CALLS];
+    row->total.time_ns += gain->fields[FIELD_TIME];
+    row->total.self_ns += gain->fields[FIELD_SELF_TIME];
+    if (key->detail && gain->fields[FIELD_RETURNS])
+        histogram_add_bucket(row->latency, key->detail - 1, gain->fields[FIELD_RETURNS], gain->max);
     return 0;
 }
 
 static int collect(struct tracer *tracer)
 {
-    return totals_collect(tracer, NULL, take_gain);
+    return aggregates_collect(tracer, NULL, take_gain);
 }
 
 static void syscall_entered(void *context, long number)

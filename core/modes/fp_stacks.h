@@ -1,8 +1,8 @@
-/* Names the stacks that BPF has walked and stored (bpfobj/walk.h). */
+/* The stacks that BPF walked by frame pointer, and stored in MAP_CHUNKS under a hash. */
 #pragma once
 
-#include "core/targets/target.h"
+#include "probes/bpf/maps.h"
+#include "symbolize/space/space.h"
 
-/* Unless it is NULL, the cache keeps the names until it is cleared. */
-void walked_stack(struct table *cache, const struct maps *maps, const struct target *target,
-                  uint64_t hash, struct stack *stack);
+void fp_stack_read(const struct maps *maps, struct space *space, uint64_t hash,
+                   struct stack *stack);

@@ -49,7 +49,7 @@ struct slow_call {
     struct event_source source;
     const char *function;
     uint64_t start_ns, duration_ns; /* of a running call: its age */
-    uint64_t goroutine;             /* its id, or 0 */
+    uint64_t coroutine;             /* its id, or 0 */
     uint64_t arguments[SLOW_MAX_ARGUMENTS];
     bool has_result;
     uint64_t result;
@@ -82,8 +82,9 @@ enum unwind_mode {
 struct alloc_sample {
     struct event_source source;
     const char *root;
-    const struct stack *stack;
+    const struct stack *stack; /* NULL if no sample can place them */
     double objects, bytes;
+    double objects_variance, bytes_variance;
 };
 
 struct alloc_trace {

@@ -12,15 +12,12 @@
 #include "compat/util/error.h"
 #include "compat/util/text.h"
 #include "core/modes/call_stacks.h"
-#include "symbolize/go/binary.h"
 
 #define PAGE_BYTES 4096
-#define GO_STACK_TOP_OFFSET 8
-#define GO_STATUS_DEAD 6
 /* A stack pointer this near above a frame is on the same stack, and not on a coroutine's. */
 #define SAME_STACK_BYTES (16 << 10)
 
-struct open_call {
+struct running_call {
     const struct place *place;
     const struct call *call;
     const struct site *site;
@@ -31,13 +28,13 @@ struct open_call {
     uint64_t thread_sp, thread_ip;
 };
 
-static bool read_word(const struct open_call *open, uint64_t address, uint64_t *word)
+static bool read_word(const struct running_call *open, uint64_t address, uint64_t *word)
 {
     return process_read(open->target->process, address, word, sizeof(*word)) == 0;
 }
 
 /* The caller frees it. NULL if it cannot be read. */
-static char *read_thread_file(const struct open_call *open, const char *name)
+static char *read_thread_file(const struct running_call *open, const char *name)
 {
     char path[64], *text;
     size_t size;
@@ -47,7 +44,7 @@ static char *read_thread_file(const struct open_call *open, const char *name)
 }
 
 /* The line ends with the two registers, or says "running". */
-static void locate_thread(struct open_call *open)
+static void locate_thread(struct running_call *open)
 {
     char *text = read_thread_file(open, "syscall");
     char *ip = text ? strrchr(text, ' ') : NULL;
@@ -58,19 +55,18 @@ static void locate_thread(struct open_call *open)
     free(text);
 }
 
-static bool locate_in_goroutine(struct open_call *open)
+static bool locate_in_coroutine(struct running_call *open)
 {
-    const struct go_binary *go = elf_file_go(open->site->module.file);
-    int id_offset = go_binary_goid_offset(go), status_offset = go_binary_status_offset(go);
-    uint64_t goroutine = open->place->owner, top, word;
+    const struct coroutine_layout *layout = &open->site->coroutine_layout;
+    uint64_t coroutine = open->place->owner, top, word;
 
-    if (id_offset > 0 &&
-        (!read_word(open, goroutine + id_offset, &word) || word != open->call->goroutine_id))
+    if (layout->id_offset && (!read_word(open, coroutine + layout->id_offset, &word) ||
+                              word != open->call->coroutine_id))
         return false;
-    if (status_offset > 0 &&
-        (!read_word(open, goroutine + status_offset, &word) || (word & 0xff) == GO_STATUS_DEAD))
+    if (layout->status_offset && (!read_word(open, coroutine + layout->status_offset, &word) ||
+                                  (uint8_t)word == layout->dead_status))
         return false;
-    if (!read_word(open, goroutine + GO_STACK_TOP_OFFSET, &top))
+    if (!read_word(open, coroutine + layout->stack_top_offset, &top))
         return false;
     open->slot = top - open->place->position;
     return true;
@@ -81,15 +77,15 @@ static bool is_trampoline(uint64_t address)
     return address && address % PAGE_BYTES == 0;
 }
 
-static bool still_runs(struct open_call *open)
+static bool still_runs(struct running_call *open)
 {
     uint64_t word;
 
     open->slot = open->place->position;
-    if (open->site->in_go ? !locate_in_goroutine(open)
-                          : !process_thread_alive(open->target->process, open->tid))
+    if (open->site->in_coroutine ? !locate_in_coroutine(open)
+                                 : !process_thread_alive(open->target->process, open->tid))
         return false;
-    if (!open->site->in_go)
+    if (!open->site->in_coroutine)
         locate_thread(open);
     if (!site_is_user(open->site))
         return true;
@@ -100,10 +96,10 @@ static bool still_runs(struct open_call *open)
 }
 
 /* Page by page, since the stack may end anywhere. Our own uretprobe's trampoline is undone. */
-static void unwind(const struct open_call *open, const struct registers *registers, uint8_t *bytes,
-                   size_t capacity, struct stack *stack)
+static void unwind(const struct running_call *open, const struct registers *registers,
+                   uint8_t *bytes, size_t capacity, struct stack *stack)
 {
-    struct stack_copy copy = {*registers, bytes, 0};
+    struct stack_copy copy = {.registers = *registers, .bytes = bytes};
     uint64_t sp = registers->value[CPU_SP];
 
     while (copy.size < capacity) {
@@ -118,12 +114,12 @@ static void unwind(const struct open_call *open, const struct registers *registe
     if (site_is_user(open->site) && stack_copy_word(&copy, open->slot, &word))
         memcpy(bytes + (open->slot - sp), &open->call->return_address, sizeof(word));
     stack->depth = 0;
-    stack->cut = false;
+    stack->truncated = false;
     space_unwind(open->target->space, &copy, stack);
 }
 
 /* The callers' frames have not changed since the entry, though Go may have moved them. */
-static struct registers registers_at_entry(const struct open_call *open)
+static struct registers registers_at_entry(const struct running_call *open)
 {
     const uint64_t *saved = open->call->registers;
     struct registers registers = {0};
@@ -137,7 +133,7 @@ static struct registers registers_at_entry(const struct open_call *open)
 }
 
 /* Where the thread is blocked says most, but two registers do not always unwind from there. */
-static int read_user_stack(struct open_call *open, size_t capacity, struct stack *stack)
+static int read_user_stack(struct running_call *open, size_t capacity, struct stack *stack)
 {
     struct registers blocked = {.value = {[CPU_SP] = open->thread_sp, [CPU_IP] = open->thread_ip}};
     uint8_t *bytes = malloc(capacity);
@@ -145,14 +141,14 @@ static int read_user_stack(struct open_call *open, size_t capacity, struct stack
     if (!bytes)
         return error_no_memory();
     stack->depth = 0;
-    stack->cut = true;
+    stack->truncated = true;
     if (open->thread_sp && (!site_is_user(open->site) || open->slot - open->thread_sp < capacity)) {
         unwind(open, &blocked, bytes, capacity, stack);
         locate_thread(open);
         if (open->thread_sp != blocked.value[CPU_SP] || open->thread_ip != blocked.value[CPU_IP])
-            *stack = (struct stack){.cut = true};
+            *stack = (struct stack){.truncated = true};
     }
-    if (stack->cut && site_is_user(open->site)) {
+    if (stack->truncated && site_is_user(open->site)) {
         struct registers entry = registers_at_entry(open);
 
         unwind(open, &entry, bytes, capacity, stack);
@@ -161,16 +157,16 @@ static int read_user_stack(struct open_call *open, size_t capacity, struct stack
     return 0;
 }
 
-static void read_kernel_stack(const struct maps *maps, const struct open_call *open,
+static void read_kernel_stack(const struct maps *maps, const struct running_call *open,
                               struct stack *stack)
 {
-    char *text = open->site->in_go ? NULL : read_thread_file(open, "stack");
+    char *text = open->site->in_coroutine ? NULL : read_thread_file(open, "stack");
 
     call_stack_kernel_running(maps, open->site, open->call, text ? text : "", stack);
     free(text);
 }
 
-static const char *thread_name(const struct open_call *open)
+static const char *thread_name(const struct running_call *open)
 {
     char *text = read_thread_file(open, "comm");
     const char *name = text ? text_intern(text, strcspn(text, "\n")) : open->target->comm;
@@ -179,15 +175,15 @@ static const char *thread_name(const struct open_call *open)
     return name;
 }
 
-static int report_one(struct tracer *tracer, const struct slow_trace *trace, struct open_call *open,
-                      uint64_t now_ns, running_fn take)
+static int report_one(struct tracer *tracer, const struct slow_trace *trace,
+                      struct running_call *open, uint64_t now_ns, running_fn take)
 {
     struct stack user_stack, kernel_stack;
     struct slow_call call = {.source = {open->target->pid, open->tid, thread_name(open)},
                              .function = open->site->label,
                              .start_ns = open->call->start_ns,
                              .duration_ns = now_ns - open->call->start_ns,
-                             .goroutine = open->call->goroutine_id,
+                             .coroutine = open->call->coroutine_id,
                              .user_stack = trace->user_stacks ? &user_stack : NULL,
                              .kernel_stack = trace->kernel_stacks ? &kernel_stack : NULL};
     int err = 0;
@@ -202,13 +198,13 @@ static int report_one(struct tracer *tracer, const struct slow_trace *trace, str
 
 /* False if its process or its probes are gone. */
 static bool identify(struct tracer *tracer, const struct table *tids, const struct call *call,
-                     struct open_call *open)
+                     struct running_call *open)
 {
     const struct deployed_site *deployed = registry_site(&tracer->registry, call->site);
     const pid_t *tid = table_get(tids, &call->tid, sizeof(call->tid));
 
-    *open = (struct open_call){.place = table_key(call, NULL), .call = call};
-    open->target = roster_by_tgid(&tracer->roster, open->place->tgid);
+    *open = (struct running_call){.place = table_key(call, NULL), .call = call};
+    open->target = process_table_by_tgid(&tracer->processes, open->place->tgid);
     open->site = deployed ? deployed->site : NULL;
     open->tid = host_sees_initial_pids() ? (pid_t)call->tid : tid ? *tid : 0;
     return open->site && open->target && open->target->process;
@@ -216,8 +212,8 @@ static bool identify(struct tracer *tracer, const struct table *tids, const stru
 
 static int youngest_first(const void *left, const void *right)
 {
-    uint64_t left_ns = ((const struct open_call *)left)->call->start_ns;
-    uint64_t right_ns = ((const struct open_call *)right)->call->start_ns;
+    uint64_t left_ns = ((const struct running_call *)left)->call->start_ns;
+    uint64_t right_ns = ((const struct running_call *)right)->call->start_ns;
 
     return (left_ns < right_ns) - (left_ns > right_ns);
 }
@@ -227,8 +223,8 @@ int running_report(struct tracer *tracer, const struct slow_trace *trace, const 
 {
     uint64_t now_ns = tracer->stopped_ns ? tracer->stopped_ns : clock_now_ns();
     struct table calls = {0};
-    int err = maps_read(tracer->maps, MAP_CALLS, &calls);
-    struct open_call *opens = calloc(table_count(&calls) + 1, sizeof(*opens));
+    int err = maps_read(tracer->maps, MAP_SLOW_CALLS, &calls);
+    struct running_call *opens = calloc(table_count(&calls) + 1, sizeof(*opens));
     size_t count = 0;
 
     if (!opens) {

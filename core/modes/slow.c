@@ -7,42 +7,16 @@
 #include "core/modes/running_calls.h"
 #include "probes/perf/cpu_time.h"
 #include "probes/plan/function.h"
-#include "symbolize/go/binary.h"
 
 #define RING_BYTES (2 << 20)
 #define STACK_RING_BYTES (16 << 20)
-#define MOST_THREADS_KNOWN 65536
+#define MAX_THREADS_KNOWN 65536
 
 struct slow {
     const struct slow_trace *trace;
     struct cpu_watch *cpu;
     struct table tids; /* inside a pid namespace: BPF's id of a thread -> ours */
 };
-
-/* Whether a thread's time is one goroutine's can only be told by watching the scheduler. */
-static int plan_scheduler(struct plan *plan, struct program_settings *settings)
-{
-    struct module module = {0};
-    struct site *site;
-
-    for (size_t i = 0; i < plan->count; i++) {
-        if (plan->sites[i].action == SITE_GOROUTINE) {
-            settings->notes_threads = true;
-            return 0;
-        }
-        if (plan->sites[i].in_go)
-            module = plan->sites[i].module;
-    }
-    const struct symbol *execute =
-        module.file ? go_binary_function(elf_file_go(module.file), "runtime.execute") : NULL;
-    if (!execute)
-        return 0;
-    int err = function_plan_entry(plan, &module, execute, 1, &site);
-    if (!err)
-        site->action = SITE_GOROUTINE;
-    settings->notes_threads = true;
-    return err;
-}
 
 static int plan_slow(struct tracer *tracer, const struct runtime *runtime, struct tracee *tracee,
                      struct plan *plan, struct program_settings *settings)
@@ -57,7 +31,8 @@ static int plan_slow(struct tracer *tracer, const struct runtime *runtime, struc
     int err = function_plan(plan, tracee->space, &request);
 
     (void)runtime;
-    return !err && trace->cpu ? plan_scheduler(plan, settings) : err;
+    /* Only the scheduler's switches tell whether a thread's CPU time is that of one coroutine. */
+    return !err && trace->cpu ? function_plan_scheduler(plan, &settings->notes_threads) : err;
 }
 
 static int watch_process(struct tracer *tracer, struct process *process)
@@ -93,7 +68,7 @@ static const char *measure_cpu(struct slow *slow, struct slow_call *call)
     return NULL;
 }
 
-static const char *goroutine_objection(const struct slow_record *record,
+static const char *coroutine_objection(const struct slow_record *record,
                                        const struct deployment *deployment)
 {
     if (record->entry_tid != record->header.tid)
@@ -105,7 +80,7 @@ static const char *goroutine_objection(const struct slow_record *record,
 
 static void note_thread(struct slow *slow, uint32_t initial_tid, pid_t tid)
 {
-    if (table_count(&slow->tids) >= MOST_THREADS_KNOWN)
+    if (table_count(&slow->tids) >= MAX_THREADS_KNOWN)
         table_remove(&slow->tids, table_first(&slow->tids));
 
     pid_t *known = table_put(&slow->tids, &initial_tid, sizeof(initial_tid), sizeof(*known));
@@ -133,23 +108,23 @@ static int take_record(struct tracer *tracer, struct target *target,
                              .function = site->label,
                              .start_ns = record.start_ns,
                              .duration_ns = record.duration_ns,
-                             .goroutine = record.goroutine_id,
+                             .coroutine = record.coroutine_id,
                              .has_result = site->args[0].present,
                              .result = record.result};
 
     memcpy(call.arguments, record.arguments, sizeof(call.arguments));
-    if (trace->cpu && site->in_go)
-        call.cpu_unknown = goroutine_objection(&record, deployed->deployment);
+    if (trace->cpu && site->in_coroutine)
+        call.cpu_unknown = coroutine_objection(&record, deployed->deployment);
     if (trace->cpu && !call.cpu_unknown)
         call.cpu_unknown = measure_cpu(slow, &call);
     if (trace->user_stacks) {
         call_stack_user(target, site, event, &user_stack);
-        tracer->losses.counts[LOSS_CUT_STACKS] += user_stack.cut;
+        tracer->losses.counts[LOSS_TRUNCATED_STACKS] += user_stack.truncated;
         call.user_stack = &user_stack;
     }
     if (trace->kernel_stacks) {
         call_stack_kernel(tracer->maps, site, event, &record, &kernel_stack);
-        tracer->losses.counts[LOSS_CUT_STACKS] += kernel_stack.cut;
+        tracer->losses.counts[LOSS_TRUNCATED_STACKS] += kernel_stack.truncated;
         call.kernel_stack = &kernel_stack;
     }
     return tracer_delivered(tracer, trace->returned(tracer->observer->context, &call));
@@ -161,7 +136,7 @@ static int take_running(struct tracer *tracer, const struct site *site, struct s
 
     if (slow->trace->cpu)
         call->cpu_unknown =
-            site->in_go ? "the goroutine may have changed threads" : measure_cpu(slow, call);
+            site->in_coroutine ? "the goroutine may have changed threads" : measure_cpu(slow, call);
     return slow->trace->running(tracer->observer->context, call);
 }
 
@@ -199,7 +174,7 @@ int trace_slow(const struct run_config *config, const struct slow_trace *trace,
                      .threshold_ns = trace->threshold_ns,
                      .stacks = trace->user_stacks || trace->kernel_stacks,
                      .entry_stacks = trace->kernel_stacks && call_stack_kernel_needs_entry(),
-                     .greet_threads = !host_sees_initial_pids()},
+                     .map_thread_ids = !host_sees_initial_pids()},
         .rings = {.ring_bytes = trace->user_stacks ? STACK_RING_BYTES : RING_BYTES,
                   .stack_bytes = trace->user_stacks ? run_stack_bytes(config) : 0,
                   .kernel_stacks = trace->kernel_stacks},

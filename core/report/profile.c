@@ -38,8 +38,8 @@ void frames_add_stack(struct frames *frames, const struct stack *stack)
     static const char TRUNCATED[] = "[truncated]";
 
     for (size_t i = 0; stack && i < stack->depth; i++)
-        frames_add(frames, stack->frames[i]);
-    if (stack && stack->cut)
+        frames_add(frames, stack->frames[i].name);
+    if (stack && stack->truncated)
         frames_add(frames, TRUNCATED);
 }
 

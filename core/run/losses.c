@@ -22,10 +22,12 @@ static const struct {
     [LOSS_UNREADABLE] = {"unreadable", "name or value", "names or values",
                          "could not be read from the target, as happens when a page is not "
                          "resident"},
-    [LOSS_CUT_NAMES] = {"cut_names", "name was", "names were", "cut short at about 250 bytes"},
-    [LOSS_CUT_STACKS] = {"cut_stacks", "stack was", "stacks were",
-                         "cut short at [truncated]; a larger --stack-size, or --unwind user for "
-                         "alloc, may help"},
+    [LOSS_TRUNCATED_NAMES] = {"cut_names", "name was", "names were",
+                              "cut short at about 250 bytes"},
+    [LOSS_TRUNCATED_STACKS] =
+        {"cut_stacks", "stack was", "stacks were",
+         "cut short at [truncated]; a larger --stack-size, or --unwind user for "
+         "alloc, may help"},
     [LOSS_UNRETURNED] = {"unreturned_calls", "call was", "calls were",
                          "not seen to return, and so not timed: under way at the end, or left by "
                          "an exception, a panic or a longjmp"},

@@ -16,11 +16,11 @@
 #define STACK_BYTES_PER_NS 16
 
 /* The time that the targets have spent on a CPU since the last call. */
-static uint64_t read_cpu_time(const struct roster *roster)
+static uint64_t read_cpu_time(const struct process_table *processes)
 {
     uint64_t gained_ns = 0;
 
-    for (struct target *target = roster->first; target; target = target->next) {
+    for (struct target *target = processes->first; target; target = target->next) {
         uint64_t cpu_ns = target->counted ? target_cpu_ns(target) : 0;
 
         if (!cpu_ns)
@@ -32,13 +32,14 @@ static uint64_t read_cpu_time(const struct roster *roster)
     return gained_ns;
 }
 
-void overhead_start(struct overhead *overhead, const struct roster *roster, size_t stack_bytes)
+void overhead_start(struct overhead *overhead, const struct process_table *processes,
+                    size_t stack_bytes)
 {
     overhead->trap.emulated_ns = TYPICAL_EMULATED_NS;
     overhead->trap.stepped_ns = TYPICAL_STEPPED_NS;
     overhead->stack_bytes = stack_bytes;
     overhead->updated_ns = clock_now_ns();
-    read_cpu_time(roster);
+    read_cpu_time(processes);
 }
 
 static double cost_since_update(const struct overhead *overhead, const uint64_t *counters)
@@ -67,11 +68,12 @@ static void measure(struct overhead *overhead)
                     overhead->trap.emulated_ns, overhead->trap.stepped_ns);
 }
 
-double overhead_update(struct overhead *overhead, const struct roster *roster,
+double overhead_update(struct overhead *overhead, const struct process_table *processes,
                        const uint64_t counters[COUNTER_COUNT])
 {
     uint64_t now_ns = clock_now_ns();
-    double time_ns = fmax((double)read_cpu_time(roster), (double)(now_ns - overhead->updated_ns));
+    double time_ns =
+        fmax((double)read_cpu_time(processes), (double)(now_ns - overhead->updated_ns));
 
     if (!overhead->measured &&
         cost_since_update(overhead, counters) > fmax(time_ns, NS_PER_SECOND) * MEASURE_ABOVE_SHARE)

@@ -18,9 +18,10 @@ struct overhead {
     double cost_ns, time_ns; /* since the start */
 };
 
-void overhead_start(struct overhead *overhead, const struct roster *roster, size_t stack_bytes);
+void overhead_start(struct overhead *overhead, const struct process_table *processes,
+                    size_t stack_bytes);
 /* Returns the percentage since the last update. counters are those of BPF, since the start. */
-double overhead_update(struct overhead *overhead, const struct roster *roster,
+double overhead_update(struct overhead *overhead, const struct process_table *processes,
                        const uint64_t counters[COUNTER_COUNT]);
 double overhead_percent(const struct overhead *overhead);
 void overhead_close(struct overhead *overhead);

@@ -12,7 +12,7 @@ static uint64_t excess(uint64_t more, uint64_t less)
 
 static const char *explain_silence(struct tracer *tracer)
 {
-    for (struct target *target = tracer->roster.first; target; target = target->next) {
+    for (struct target *target = tracer->processes.first; target; target = target->next) {
         const struct runtime *runtime = target->runtime;
         const char *reason = runtime && runtime->explain_silence
                                  ? runtime->explain_silence(target->tracee, tracer->tool->activity)
@@ -31,7 +31,7 @@ static const char *mention_children(struct tracer *tracer, const char *reason)
 {
     size_t total = 0;
 
-    for (struct target *target = tracer->roster.first; target; target = target->next) {
+    for (struct target *target = tracer->processes.first; target; target = target->next) {
         pid_t *pids;
         size_t count;
 
@@ -68,7 +68,7 @@ void status_refresh(struct tracer *tracer, bool final)
     lost[LOSS_UNTIMED] = counters[COUNTER_UNTIMED];
     lost[LOSS_UNNAMED] = counters[COUNTER_UNNAMED];
     lost[LOSS_UNREADABLE] = counters[COUNTER_UNREADABLE] + tracer->losses.undecoded;
-    lost[LOSS_CUT_NAMES] = counters[COUNTER_TEXT_CUT];
+    lost[LOSS_TRUNCATED_NAMES] = counters[COUNTER_STRING_TRUNCATED];
     if (tracer->tool->settings.timed || tracer->tool->settings.slow) {
         uint64_t ended = counters[COUNTER_LEFT] + counters[COUNTER_ABANDONED];
 
@@ -79,7 +79,7 @@ void status_refresh(struct tracer *tracer, bool final)
     losses_publish(&tracer->losses, status);
 
     status->elapsed_ns = (final ? tracer->stopped_ns : clock_now_ns()) - status->start_ns;
-    status->events = tracer->delivered + counters[COUNTER_SUMMED];
+    status->events = tracer->delivered + counters[COUNTER_AGGREGATED];
     status->probe_hits =
         counters[COUNTER_HITS] + counters[COUNTER_STEPPED_HITS] + counters[COUNTER_TRAPLESS_HITS];
     if (final && !status->events && !status->lost_events)
@@ -91,7 +91,7 @@ double status_refresh_overhead(struct tracer *tracer)
     uint64_t counters[COUNTER_COUNT];
 
     read_counters(tracer, counters);
-    double percent = overhead_update(&tracer->overhead, &tracer->roster, counters);
+    double percent = overhead_update(&tracer->overhead, &tracer->processes, counters);
     tracer->status.overhead_percent = overhead_percent(&tracer->overhead);
     return percent;
 }

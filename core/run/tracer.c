@@ -55,8 +55,8 @@ struct hit tracer_hit(struct tracer *tracer, const struct site *site, const stru
 
     memcpy(&record, event->data, sizeof(record));
     memcpy(hit.args, record.values, sizeof(hit.args));
-    for (int i = 0; i < SITE_TEXTS; i++)
-        hit.texts[i] = maps_text(tracer->maps, record.texts[i]);
+    for (int i = 0; i < SITE_STRINGS; i++)
+        hit.strings[i] = maps_string(tracer->maps, record.strings[i]);
     hit.faulted = record.header.faulted;
     return hit;
 }
@@ -94,7 +94,7 @@ static int report(struct tracer *tracer, enum report_kind kind)
     const struct tool *tool = tracer->tool;
     int err = tracer_collect(tracer);
 
-    for (struct target *target = tracer->roster.first; !err && tool->flush && target;
+    for (struct target *target = tracer->processes.first; !err && tool->flush && target;
          target = target->next)
         err = tool->flush(tracer, target);
     if (!err && tool->report)
@@ -132,19 +132,15 @@ static uint64_t hold_back_ns(const struct tracer *tracer)
 
 static bool decoding_is_urgent(const struct tracer *tracer)
 {
-    const struct runtime *runtime = tracer->runtime;
-    bool any = false;
+    uint64_t now_ns = clock_now_ns();
 
-    if (tracer->tool->activity != ACTIVITY_ALLOC || !runtime || !runtime->alloc_is_urgent)
-        return false;
-    for (const struct target *target = tracer->roster.first; target; target = target->next) {
-        if (!target->tracee || target->runtime != runtime)
-            continue;
-        if (runtime->alloc_is_urgent(target->tracee))
+    for (const struct target *target = tracer->processes.first; target; target = target->next) {
+        const struct estimator *estimator = target->tracee ? target->tracee->estimator : NULL;
+
+        if (estimator && estimator->urgent_until_ns > now_ns)
             return true;
-        any = true;
     }
-    return !any;
+    return false;
 }
 
 static uint64_t tick_ns(const struct tracer *tracer)
@@ -248,7 +244,7 @@ static int drain_the_rest(struct tracer *tracer)
 
 static void detach_all(struct tracer *tracer)
 {
-    for (struct target *target = tracer->roster.first; target; target = target->next) {
+    for (struct target *target = tracer->processes.first; target; target = target->next) {
         if (target->deployment)
             deployment_detach(target->deployment);
     }
@@ -326,7 +322,7 @@ static int start(struct tracer *tracer)
     if (host_sees_initial_pids())
         arm_mark(tracer, getpid(), PROCESS_IGNORED);
     features_log();
-    overhead_start(&tracer->overhead, &tracer->roster, tracer->tool->rings.stack_bytes);
+    overhead_start(&tracer->overhead, &tracer->processes, tracer->tool->rings.stack_bytes);
     status->start_ns = tracer->retired_ns = clock_now_ns();
     status->start_wall_ns = clock_read_ns(CLOCK_REALTIME);
     losses_publish(&tracer->losses, status);
@@ -336,7 +332,7 @@ static int start(struct tracer *tracer)
 /* Linux 4.5 needs the probes gone before the maps that their programs use. */
 static void release(struct tracer *tracer)
 {
-    roster_clear(&tracer->roster);
+    process_table_clear(&tracer->processes);
     deployment_close(tracer->shared);
     overhead_close(&tracer->overhead);
     if (tracer->launch)
@@ -345,7 +341,7 @@ static void release(struct tracer *tracer)
     maps_close(tracer->maps);
     probes_shutdown();
     registry_clear(&tracer->registry);
-    strangers_clear(&tracer->strangers);
+    untracked_clear(&tracer->untracked);
     table_clear(&tracer->totals);
     if (tracer->program.file)
         elf_file_close(tracer->program.file);

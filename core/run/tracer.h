@@ -53,15 +53,15 @@ struct tracer {
     struct maps *maps;
     struct events *events;
     struct registry registry;
-    struct table totals; /* MAP_TOTALS as it was last read */
+    struct table totals; /* MAP_AGGREGATES as it was last read */
 
-    struct roster roster;
+    struct process_table processes;
     const struct runtime *runtime; /* of the first process that was traced */
     /* Probes that fire for the whole host: in the kernel, and in files when there is no target. */
     struct deployment *shared;
     bool takes_all;        /* whoever hits those is a target */
     struct module program; /* --exe, for which a process becomes a target when it runs this */
-    struct table strangers;
+    struct table untracked;
     struct launch *launch;
     int signal_fd;
 

@@ -11,14 +11,14 @@
 #include "compat/util/text.h"
 #include "core/launch/launch.h"
 #include "core/targets/attach.h"
-#include "symbolize/elf/library.h"
+#include "symbolize/space/library.h"
 
-#define MOST_REFUSALS_SHOWN 5
+#define MAX_REFUSALS_SHOWN 5
 
 int aim_add(struct tracer *tracer, pid_t pid, struct process *process, const struct target *parent,
             struct target **added)
 {
-    struct target *target = roster_add(&tracer->roster, pid, process);
+    struct target *target = process_table_add(&tracer->processes, pid, process);
     int err = 0;
 
     if (!target)
@@ -27,14 +27,14 @@ int aim_add(struct tracer *tracer, pid_t pid, struct process *process, const str
     if (parent && !process)
         target->comm = parent->comm;
     if (host_sees_initial_pids())
-        err = roster_bind(&tracer->roster, target, pid);
+        err = process_table_bind(&tracer->processes, target, pid);
     if (err || (tracer->takes_all && !tracer->tool->names_addresses))
         return err;
     if (parent && parent->space)
         return space_fork(parent->space, process, &target->space);
     err = space_open(process, &target->space);
     /* One that has just exited, or that is not ours to read, can still be told of by perf. */
-    if (err && (tracer->live || tracer->roster.first != target))
+    if (err && (tracer->live || tracer->processes.first != target))
         err = space_open(NULL, &target->space);
     return err;
 }
@@ -58,7 +58,7 @@ int aim_try(struct tracer *tracer, struct target *target, unsigned flags)
         target->changed = err == -EAGAIN;
     } else {
         target->state = TARGET_REFUSED;
-        if (++*refusals <= MOST_REFUSALS_SHOWN)
+        if (++*refusals <= MAX_REFUSALS_SHOWN)
             log_warning("%s (pid %d) is not traced: %s", target->comm, target->pid, error_text());
     }
     return 0;
@@ -89,7 +89,7 @@ static int add_unknown(struct tracer *tracer, const pid_t *pids, size_t count)
     int err = 0;
 
     for (size_t i = 0; !err && i < count; i++) {
-        const struct target *known = roster_by_pid(&tracer->roster, pids[i]);
+        const struct target *known = process_table_by_pid(&tracer->processes, pids[i]);
         struct process *process;
         struct target *target;
 
@@ -112,7 +112,7 @@ static int add_descendants(struct tracer *tracer)
 {
     int err = 0;
 
-    for (struct target *target = tracer->roster.first; !err && target; target = target->next) {
+    for (struct target *target = tracer->processes.first; !err && target; target = target->next) {
         pid_t *pids;
         size_t count;
 
@@ -141,7 +141,7 @@ int aim_rescan(struct tracer *tracer)
 {
     int err = 0;
 
-    for (struct target *target = tracer->roster.first; target; target = target->next) {
+    for (struct target *target = tracer->processes.first; target; target = target->next) {
         if (target->space && !target->died_ns)
             space_refresh(target->space);
     }
@@ -151,7 +151,7 @@ int aim_rescan(struct tracer *tracer)
         err = add_runners(tracer);
     else if (tracer->config->children)
         err = add_descendants(tracer);
-    for (struct target *target = tracer->roster.first; !err && target; target = target->next) {
+    for (struct target *target = tracer->processes.first; !err && target; target = target->next) {
         if (target->state == TARGET_WAITING && target->changed && target->process)
             err = aim_try(tracer, target, ARM_SETTLED);
     }
@@ -167,11 +167,11 @@ static int add_named(struct tracer *tracer, pid_t pid)
     if (err)
         return err;
     pid = process_pid(process);
-    if (pid == getpid() || roster_by_pid(&tracer->roster, pid)) {
+    if (pid == getpid() || process_table_by_pid(&tracer->processes, pid)) {
         process_close(process);
         return pid == getpid() ? error_set(EINVAL, "%d is oldtrace itself; check the pid", pid) : 0;
     }
-    if (!tracer->roster.first)
+    if (!tracer->processes.first)
         tracer->status.pid = pid;
     return aim_add(tracer, pid, process, NULL, &target);
 }
@@ -188,8 +188,8 @@ static int aim_at_pids(struct tracer *tracer)
     if (err)
         return err;
 
-    const struct target *last_named = tracer->roster.last;
-    struct target *target = tracer->roster.first;
+    const struct target *last_named = tracer->processes.last;
+    struct target *target = tracer->processes.first;
     if (config->children)
         err = add_descendants(tracer);
     for (; !err && target != last_named->next; target = target->next) {
@@ -228,13 +228,13 @@ static int attach_to_command(void *context, pid_t pid, bool settled)
     }
     int err = add_named(tracer, pid);
     if (!err)
-        err = arm_target(tracer, tracer->roster.first, ARM_ROOT | (settled ? ARM_SETTLED : 0));
+        err = arm_target(tracer, tracer->processes.first, ARM_ROOT | (settled ? ARM_SETTLED : 0));
     if (!err)
         return 1;
-    const struct target *target = tracer->roster.first;
+    const struct target *target = tracer->processes.first;
     bool waits = err == -EAGAIN ||
                  (err == -ENOENT && (!settled || (target && more_may_come(tracer, target))));
-    roster_clear(&tracer->roster);
+    process_table_clear(&tracer->processes);
     return waits ? 0 : err;
 }
 

@@ -42,7 +42,7 @@ static int add_bystander(struct tracer *tracer, pid_t pid, struct deployment *de
 
     if (!process)
         return 0;
-    struct target *child = roster_add(&tracer->roster, pid, process);
+    struct target *child = process_table_add(&tracer->processes, pid, process);
     if (!child)
         return error_no_memory();
     child->state = TARGET_BYSTANDER;
@@ -127,10 +127,10 @@ static int on_foreign_exec(struct tracer *tracer, const struct event *event)
     return 0;
 }
 
-static int on_stranger(struct tracer *tracer, const struct event *event)
+static int on_untracked(struct tracer *tracer, const struct event *event)
 {
     if (tracer->takes_all && tracer->tool->names_addresses)
-        strangers_note(&tracer->strangers, event);
+        untracked_note(&tracer->untracked, event);
     if (event->kind == EVENT_THREAD_EXIT && event->pid == event->tid)
         forget_mark(tracer, event->pid);
     if (event->kind == EVENT_EXEC && tracer->program.file && !tracer->takes_all)
@@ -140,7 +140,7 @@ static int on_stranger(struct tracer *tracer, const struct event *event)
 
 static int on_new_process(struct tracer *tracer, const struct event *event, struct target *known)
 {
-    struct target *parent = roster_by_pid(&tracer->roster, event->parent);
+    struct target *parent = process_table_by_pid(&tracer->processes, event->parent);
 
     /* A rescan may have been quicker than the news. Otherwise the pid has been reused. */
     if (known && known->process && process_alive(known->process))
@@ -148,7 +148,7 @@ static int on_new_process(struct tracer *tracer, const struct event *event, stru
     if (known)
         mark_dead(known);
     return parent && !tracer->takes_all ? on_fork(tracer, event, parent)
-                                        : on_stranger(tracer, event);
+                                        : on_untracked(tracer, event);
 }
 
 int follow_news(struct tracer *tracer, const struct event *event)
@@ -160,13 +160,13 @@ int follow_news(struct tracer *tracer, const struct event *event)
     if (!event->pid)
         return 0;
 
-    struct target *target = roster_by_pid(&tracer->roster, event->pid);
+    struct target *target = process_table_by_pid(&tracer->processes, event->pid);
     if (target && target->died_ns && target->died_ns < event->time_ns)
         target = NULL;
     if (event->kind == EVENT_FORK)
         return on_new_process(tracer, event, target);
     if (!target)
-        return on_stranger(tracer, event);
+        return on_untracked(tracer, event);
     if (event->kind == EVENT_EXEC)
         return on_exec(tracer, event, target);
     if (event->kind == EVENT_MAPPING && target->space) {
@@ -184,14 +184,15 @@ int follow_news(struct tracer *tracer, const struct event *event)
 static int add_discovered(struct tracer *tracer, pid_t pid, struct target **target)
 {
     struct process *process = open_or_null(pid);
-    pid_t parent_pid = process ? 0 : strangers_parent(&tracer->strangers, pid);
-    int err = aim_add(tracer, pid, process, roster_by_pid(&tracer->roster, parent_pid), target);
+    pid_t parent_pid = process ? 0 : untracked_parent(&tracer->untracked, pid);
+    int err =
+        aim_add(tracer, pid, process, process_table_by_pid(&tracer->processes, parent_pid), target);
 
     if (err)
         return err;
     if (!process && tracer->program.file)
         (*target)->comm = text_format("%.*s", COMM_SIZE - 1, basename(tracer->program.path));
-    strangers_adopt(&tracer->strangers, *target);
+    untracked_adopt(&tracer->untracked, *target);
     (*target)->state = TARGET_TRACED;
     return arm_admit(tracer, *target);
 }
@@ -199,11 +200,11 @@ static int add_discovered(struct tracer *tracer, pid_t pid, struct target **targ
 int follow_record(struct tracer *tracer, const struct event *event, struct target **found)
 {
     const struct record_header *header = (const void *)event->data;
-    struct target *target = roster_by_tgid(&tracer->roster, header->tgid);
+    struct target *target = process_table_by_tgid(&tracer->processes, header->tgid);
     int err = 0;
 
     if (!target || target->pid != event->pid)
-        target = roster_by_pid(&tracer->roster, event->pid);
+        target = process_table_by_pid(&tracer->processes, event->pid);
     if (target && target->died_ns && target->died_ns < event->time_ns && tracer->takes_all)
         target = NULL;
     if (!target && tracer->takes_all && event->pid != getpid())
@@ -212,7 +213,7 @@ int follow_record(struct tracer *tracer, const struct event *event, struct targe
     if (!*found)
         arm_mark(tracer, header->tgid, PROCESS_IGNORED);
     else if (target->tgid != header->tgid)
-        err = roster_bind(&tracer->roster, target, header->tgid);
+        err = process_table_bind(&tracer->processes, target, header->tgid);
     return err;
 }
 
@@ -249,7 +250,7 @@ static int retire_dead(struct tracer *tracer)
     bool any = false;
     int err = 0;
 
-    for (struct target *target = tracer->roster.first; !err && target; target = target->next) {
+    for (struct target *target = tracer->processes.first; !err && target; target = target->next) {
         if (!target->died_ns || target->died_ns > tracer->drained_ns)
             continue;
         if (target->tgid && !table_count(&tgids))
@@ -257,16 +258,16 @@ static int retire_dead(struct tracer *tracer)
         any = true;
         if (!err && tracer->tool->flush)
             err = tracer->tool->flush(tracer, target);
-        if (!err && roster_by_tgid(&tracer->roster, target->tgid) == target &&
+        if (!err && process_table_by_tgid(&tracer->processes, target->tgid) == target &&
             !table_put(&tgids, &target->tgid, sizeof(target->tgid), 1))
             err = error_no_memory();
     }
     if (!err && table_count(&tgids)) {
         err = maps_forget(tracer->maps, &tgids);
-        totals_forget(&tracer->totals, &tgids);
+        aggregates_forget(&tracer->totals, &tgids);
     }
     if (any)
-        roster_remove_dead(&tracer->roster, tracer->drained_ns);
+        process_table_remove_dead(&tracer->processes, tracer->drained_ns);
     table_clear(&tgids);
     return err;
 }
@@ -279,7 +280,7 @@ static void count_if_missed(struct tracer *tracer, struct target *target)
     if (target->state != TARGET_WAITING || !target->changed)
         return;
     target->changed = false;
-    if (!kept || !target_module(target, kept->plan.sites[0].module.file))
+    if (!kept || !target_module(target, kept->plan.sites[0].at.module.file))
         tracer->losses.counts[LOSS_LATE_PROCESSES]++;
 }
 
@@ -305,7 +306,7 @@ int follow_upkeep(struct tracer *tracer)
     uint64_t now_ns = clock_now_ns();
     int err = 0;
 
-    for (struct target *target = tracer->roster.first; !err && target; target = target->next)
+    for (struct target *target = tracer->processes.first; !err && target; target = target->next)
         err = tend(tracer, target, now_ns);
     if (err || now_ns - tracer->retired_ns < RETIRE_EVERY_NS || follow_done(tracer))
         return err;
@@ -319,7 +320,7 @@ int follow_upkeep(struct tracer *tracer)
 
 void follow_conclude(struct tracer *tracer)
 {
-    for (struct target *target = tracer->roster.first; target; target = target->next)
+    for (struct target *target = tracer->processes.first; target; target = target->next)
         count_if_missed(tracer, target);
 }
 
@@ -328,7 +329,7 @@ bool follow_done(const struct tracer *tracer)
     if (tracer->takes_all || tracer->program.file)
         return false;
     /* A fork just before an exit may still be on its way. */
-    for (const struct target *target = tracer->roster.first; target; target = target->next) {
+    for (const struct target *target = tracer->processes.first; target; target = target->next) {
         if (target->state != TARGET_BYSTANDER &&
             (!target->died_ns || target->died_ns > tracer->drained_ns))
             return false;

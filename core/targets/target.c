@@ -31,11 +31,12 @@ static void index_remove(struct table *index, uint32_t key, const struct target 
         table_remove(index, slot);
 }
 
-struct target *roster_add(struct roster *roster, pid_t pid, struct process *process)
+struct target *process_table_add(struct process_table *processes, pid_t pid,
+                                 struct process *process)
 {
     struct target *target = calloc(1, sizeof(*target));
 
-    if (!target || (pid && !index_put(&roster->by_pid, pid, target))) {
+    if (!target || (pid && !index_put(&processes->by_pid, pid, target))) {
         if (process)
             process_close(process);
         free(target);
@@ -44,33 +45,32 @@ struct target *roster_add(struct roster *roster, pid_t pid, struct process *proc
     target->pid = pid;
     target->process = process;
     target->comm = process ? process_name(process) : text_format("[unknown]");
-    *(roster->last ? &roster->last->next : &roster->first) = target;
-    roster->last = target;
+    *(processes->last ? &processes->last->next : &processes->first) = target;
+    processes->last = target;
     return target;
 }
 
-int roster_bind(struct roster *roster, struct target *target, uint32_t tgid)
+int process_table_bind(struct process_table *processes, struct target *target, uint32_t tgid)
 {
     target->tgid = tgid;
-    return index_put(&roster->by_tgid, tgid, target) ? 0 : error_no_memory();
+    return index_put(&processes->by_tgid, tgid, target) ? 0 : error_no_memory();
 }
 
-struct target *roster_by_pid(const struct roster *roster, pid_t pid)
+struct target *process_table_by_pid(const struct process_table *processes, pid_t pid)
 {
-    return index_get(&roster->by_pid, pid);
+    return index_get(&processes->by_pid, pid);
 }
 
-struct target *roster_by_tgid(const struct roster *roster, uint32_t tgid)
+struct target *process_table_by_tgid(const struct process_table *processes, uint32_t tgid)
 {
-    return index_get(&roster->by_tgid, tgid);
+    return index_get(&processes->by_tgid, tgid);
 }
 
-static void target_free(struct roster *roster, struct target *target)
+static void target_free(struct process_table *processes, struct target *target)
 {
-    index_remove(&roster->by_pid, target->pid, target);
-    index_remove(&roster->by_tgid, target->tgid, target);
+    index_remove(&processes->by_pid, target->pid, target);
+    index_remove(&processes->by_tgid, target->tgid, target);
     target_set_tracee(target, NULL, NULL);
-    table_clear(&target->held);
     deployment_close(target->deployment);
     if (target->space)
         space_close(target->space);
@@ -79,31 +79,33 @@ static void target_free(struct roster *roster, struct target *target)
     free(target);
 }
 
-void roster_remove_dead(struct roster *roster, uint64_t died_ns)
+void process_table_remove_dead(struct process_table *processes, uint64_t died_ns)
 {
-    roster->last = NULL;
-    for (struct target **link = &roster->first, *target; (target = *link);) {
+    processes->last = NULL;
+    for (struct target **link = &processes->first, *target; (target = *link);) {
         if (target->died_ns && target->died_ns <= died_ns) {
             *link = target->next;
-            target_free(roster, target);
+            target_free(processes, target);
         } else {
-            roster->last = target;
+            processes->last = target;
             link = &target->next;
         }
     }
 }
 
-void roster_clear(struct roster *roster)
+void process_table_clear(struct process_table *processes)
 {
-    for (struct target *target = roster->first; target; target = target->next)
+    for (struct target *target = processes->first; target; target = target->next)
         target->died_ns = 1;
-    roster_remove_dead(roster, 1);
-    table_clear(&roster->by_pid);
-    table_clear(&roster->by_tgid);
+    process_table_remove_dead(processes, 1);
+    table_clear(&processes->by_pid);
+    table_clear(&processes->by_tgid);
 }
 
 void tracee_free(const struct runtime *runtime, struct tracee *tracee)
 {
+    if (tracee && tracee->estimator)
+        tracee->estimator->free(tracee->estimator);
     if (tracee && runtime && runtime->release)
         runtime->release(tracee);
     free(tracee);

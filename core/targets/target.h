@@ -23,30 +23,29 @@ struct target {
     struct deployment *deployment; /* whose user probes fire in it, or NULL */
     const struct runtime *runtime;
     struct tracee *tracee;
-    struct table held; /* the tool's own */
 
     bool changed; /* it has mapped files that no plan has seen */
     bool counted;
     uint64_t check_ns; /* when to look whether it is alive */
     uint64_t died_ns;
     uint64_t cpu_ns;
-    uint64_t glimpsed_cpu_ns; /* its time on a CPU at the last glimpse of it */
 };
 
 /* Starts zeroed. */
-struct roster {
+struct process_table {
     struct target *first, *last;
     struct table by_pid, by_tgid; /* -> struct target * */
 };
 
 /* Takes over process, which may be NULL. The target has no space yet. NULL without memory. */
-struct target *roster_add(struct roster *roster, pid_t pid, struct process *process);
-int roster_bind(struct roster *roster, struct target *target, uint32_t tgid);
-struct target *roster_by_pid(const struct roster *roster, pid_t pid);
-struct target *roster_by_tgid(const struct roster *roster, uint32_t tgid);
+struct target *process_table_add(struct process_table *processes, pid_t pid,
+                                 struct process *process);
+int process_table_bind(struct process_table *processes, struct target *target, uint32_t tgid);
+struct target *process_table_by_pid(const struct process_table *processes, pid_t pid);
+struct target *process_table_by_tgid(const struct process_table *processes, uint32_t tgid);
 /* Removes and frees the targets that died at or before this time. */
-void roster_remove_dead(struct roster *roster, uint64_t died_ns);
-void roster_clear(struct roster *roster);
+void process_table_remove_dead(struct process_table *processes, uint64_t died_ns);
+void process_table_clear(struct process_table *processes);
 
 void tracee_free(const struct runtime *runtime, struct tracee *tracee);
 /* Replaces the target's tracee, which may be NULL. */

@@ -3,30 +3,30 @@
 #include "compat/util/array.h"
 #include "compat/util/text.h"
 
-#define MOST_STRANGERS 4096
-#define MOST_MAPPINGS 256
+#define MAX_UNTRACKED 4096
+#define MAX_MAPPINGS 256
 
-struct stranger {
+struct untracked_process {
     pid_t parent;
     const char *comm;
     struct mapping *mappings; /* each with a path of its own */
     size_t count;
 };
 
-static void forget(struct table *strangers, struct stranger *stranger)
+static void forget(struct table *untracked, struct untracked_process *process)
 {
-    if (!stranger)
+    if (!process)
         return;
-    for (size_t i = 0; i < stranger->count; i++)
-        free((char *)stranger->mappings[i].path);
-    free(stranger->mappings);
-    table_remove(strangers, stranger);
+    for (size_t i = 0; i < process->count; i++)
+        free((char *)process->mappings[i].path);
+    free(process->mappings);
+    table_remove(untracked, process);
 }
 
-static void add_mapping(struct stranger *stranger, const struct mapping *mapping)
+static void add_mapping(struct untracked_process *process, const struct mapping *mapping)
 {
-    char *path = stranger->count < MOST_MAPPINGS ? strdup(mapping->path) : NULL;
-    struct mapping *copy = path ? array_push(stranger->mappings, stranger->count) : NULL;
+    char *path = process->count < MAX_MAPPINGS ? strdup(mapping->path) : NULL;
+    struct mapping *copy = path ? array_push(process->mappings, process->count) : NULL;
 
     if (!copy) {
         free(path);
@@ -36,65 +36,66 @@ static void add_mapping(struct stranger *stranger, const struct mapping *mapping
     copy->path = path;
 }
 
-static void start_anew(struct table *strangers, const struct event *event)
+static void start_anew(struct table *untracked, const struct event *event)
 {
-    if (table_count(strangers) >= MOST_STRANGERS)
-        forget(strangers, table_first(strangers));
+    if (table_count(untracked) >= MAX_UNTRACKED)
+        forget(untracked, table_first(untracked));
 
-    const struct stranger *parent =
-        event->kind == EVENT_FORK ? table_get(strangers, &event->parent, sizeof(pid_t)) : NULL;
-    struct stranger *stranger = table_put(strangers, &event->pid, sizeof(pid_t), sizeof(*stranger));
+    const struct untracked_process *parent =
+        event->kind == EVENT_FORK ? table_get(untracked, &event->parent, sizeof(pid_t)) : NULL;
+    struct untracked_process *process =
+        table_put(untracked, &event->pid, sizeof(pid_t), sizeof(*process));
 
-    if (!stranger)
+    if (!process)
         return;
     if (event->kind == EVENT_EXEC) {
-        stranger->comm = text_intern(event->comm, strlen(event->comm));
+        process->comm = text_intern(event->comm, strlen(event->comm));
         return;
     }
-    stranger->parent = parent ? parent->parent : event->parent;
-    stranger->comm = parent ? parent->comm : NULL;
+    process->parent = parent ? parent->parent : event->parent;
+    process->comm = parent ? parent->comm : NULL;
     for (size_t i = 0; parent && i < parent->count; i++)
-        add_mapping(stranger, &parent->mappings[i]);
+        add_mapping(process, &parent->mappings[i]);
 }
 
-void strangers_note(struct table *strangers, const struct event *event)
+void untracked_note(struct table *untracked, const struct event *event)
 {
-    struct stranger *known = table_get(strangers, &event->pid, sizeof(pid_t));
+    struct untracked_process *known = table_get(untracked, &event->pid, sizeof(pid_t));
 
     if (event->kind == EVENT_MAPPING) {
         if (known)
             add_mapping(known, &event->mapping);
     } else if (event->kind == EVENT_THREAD_EXIT) {
         if (event->tid == event->pid)
-            forget(strangers, known);
+            forget(untracked, known);
     } else {
-        forget(strangers, known);
-        start_anew(strangers, event);
+        forget(untracked, known);
+        start_anew(untracked, event);
     }
 }
 
-void strangers_adopt(struct table *strangers, struct target *target)
+void untracked_adopt(struct table *untracked, struct target *target)
 {
-    struct stranger *stranger = table_get(strangers, &target->pid, sizeof(pid_t));
+    struct untracked_process *process = table_get(untracked, &target->pid, sizeof(pid_t));
 
-    if (!stranger)
+    if (!process)
         return;
-    if (stranger->comm && !target->process)
-        target->comm = stranger->comm;
-    for (size_t i = 0; target->space && i < stranger->count; i++)
-        space_add_mapping(target->space, &stranger->mappings[i]);
-    forget(strangers, stranger);
+    if (process->comm && !target->process)
+        target->comm = process->comm;
+    for (size_t i = 0; target->space && i < process->count; i++)
+        space_add_mapping(target->space, &process->mappings[i]);
+    forget(untracked, process);
 }
 
-pid_t strangers_parent(const struct table *strangers, pid_t pid)
+pid_t untracked_parent(const struct table *untracked, pid_t pid)
 {
-    const struct stranger *stranger = table_get(strangers, &pid, sizeof(pid));
+    const struct untracked_process *process = table_get(untracked, &pid, sizeof(pid));
 
-    return stranger ? stranger->parent : 0;
+    return process ? process->parent : 0;
 }
 
-void strangers_clear(struct table *strangers)
+void untracked_clear(struct table *untracked)
 {
-    while (table_count(strangers))
-        forget(strangers, table_first(strangers));
+    while (table_count(untracked))
+        forget(untracked, table_first(untracked));
 }

@@ -8,9 +8,9 @@
 #include "core/targets/target.h"
 #include "probes/perf/event.h"
 
-void strangers_note(struct table *strangers, const struct event *event);
+void untracked_note(struct table *untracked, const struct event *event);
 /* Gives a new target the name and mappings that were noted for it. */
-void strangers_adopt(struct table *strangers, struct target *target);
+void untracked_adopt(struct table *untracked, struct target *target);
 /* Its parent, if it has forked since the run began and not called exec; otherwise 0. */
-pid_t strangers_parent(const struct table *strangers, pid_t pid);
-void strangers_clear(struct table *strangers);
+pid_t untracked_parent(const struct table *untracked, pid_t pid);
+void untracked_clear(struct table *untracked);

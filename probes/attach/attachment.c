@@ -149,20 +149,20 @@ static int add_event(struct attachment *attachment, int fd)
 }
 
 static int open_events(struct attachment *attachment, struct perf_event_attr *attr,
-                       const struct placement *placement, size_t most)
+                       const struct attach_method *method, size_t most)
 {
-    const struct anchors *anchors = placement->anchors;
+    const struct owner_threads *owners = method->owners;
     size_t before = attachment->event_count;
     int cpu = 0;
 
-    if (!anchors) {
+    if (!owners) {
         /* One event serves every CPU, but has to name one. */
         while (cpu < host_cpu_limit() && !host_cpu_online(cpu))
             cpu++;
         return add_event(attachment, perf_open(attr, -1, cpu));
     }
-    for (size_t i = 0; i < anchors->count && attachment->event_count < most; i++) {
-        int err = add_event(attachment, perf_open(attr, anchors->items[i].tid, -1));
+    for (size_t i = 0; i < owners->count && attachment->event_count < most; i++) {
+        int err = add_event(attachment, perf_open(attr, owners->items[i].tid, -1));
 
         if (err && err != -ESRCH)
             return err;
@@ -198,17 +198,17 @@ static void release(struct attachment *attachment)
 }
 
 static int open_link(struct attachment *attachment, const struct probe *probe,
-                     const struct placement *placement)
+                     const struct attach_method *method)
 {
     struct file_name path = file_name(probe->file_fd);
     struct uprobe_link link = {
         .program_fd = probe->program_fd,
         .path = path.text,
         .offset = probe->offset,
-        .semaphore_offset = placement->counts_semaphore ? probe->semaphore_offset : 0,
+        .semaphore_offset = method->counts_semaphore ? probe->semaphore_offset : 0,
         .cookie = probe->cookie,
         .returns = probe->kind == PROBE_USER_RETURN,
-        .pid = placement->pid,
+        .pid = method->pid,
     };
     int err = add_event(attachment, uprobe_link_create(&link));
 
@@ -216,31 +216,31 @@ static int open_link(struct attachment *attachment, const struct probe *probe,
 }
 
 static int open_perf(struct attachment *attachment, const struct probe *probe,
-                     const struct placement *placement)
+                     const struct attach_method *method)
 {
     struct file_name path = file_name(probe->file_fd);
     struct perf_event_attr attr;
 
-    if (placement->route == ROUTE_PMU) {
-        attr = pmu_attr(probe, placement->counts_semaphore, path.text);
+    if (method->route == ROUTE_PMU) {
+        attr = pmu_attr(probe, method->counts_semaphore, path.text);
     } else {
         attachment->event_id = probe->kind == PROBE_TRACEPOINT
                                    ? tracepoint_id(probe->name)
-                                   : define(attachment, probe, placement->counts_semaphore);
+                                   : define(attachment, probe, method->counts_semaphore);
         if (attachment->event_id < 0)
             return attachment->event_id;
         attr = tracefs_attr(attachment->event_id, false);
     }
     /* Each PMU event is a probe of its own, so a second one would count every hit again. */
-    bool single = placement->route == ROUTE_PMU || placement->inherit;
-    int err = open_events(attachment, &attr, placement, single ? 1 : SIZE_MAX);
+    bool single = method->route == ROUTE_PMU || method->inherit;
+    int err = open_events(attachment, &attr, method, single ? 1 : SIZE_MAX);
     /*
      * The event that holds the program is never inherited: Linux 6.10 and later copy the program to
      * the heir, and take it off the probe when the first heir exits.
      */
-    attr.inherit = placement->inherit;
-    if (!err && placement->inherit)
-        err = open_events(attachment, &attr, placement, SIZE_MAX);
+    attr.inherit = method->inherit;
+    if (!err && method->inherit)
+        err = open_events(attachment, &attr, method, SIZE_MAX);
     /* The program comes last: on 4.5, even an open that fails takes it off the probe. */
     return err ? explain(probe, HOST_OPEN_EVENT, -err) : set_program(attachment, probe);
 }
@@ -262,19 +262,18 @@ int attachment_real_file(struct process *process, const struct probe *probe)
 }
 
 int attachment_open(struct attachment *attachment, const struct probe *probe,
-                    const struct placement *placement)
+                    const struct attach_method *method)
 {
     *attachment =
-        (struct attachment){.kind = probe->kind, .route = placement->route, .program_fd = -1};
+        (struct attachment){.kind = probe->kind, .route = method->route, .program_fd = -1};
 
-    int err =
-        (placement->route == ROUTE_LINK ? open_link : open_perf)(attachment, probe, placement);
+    int err = (method->route == ROUTE_LINK ? open_link : open_perf)(attachment, probe, method);
     if (err) {
         release(attachment);
         return err;
     }
     attachment->program_fd = probe->program_fd;
-    if (++open_count > UNGUARDED_PROBES && placement->route != ROUTE_TRACEFS)
+    if (++open_count > UNGUARDED_PROBES && method->route != ROUTE_TRACEFS)
         guardian_hold(attachment->events[0], &attachment->copy);
     return 0;
 }

@@ -11,10 +11,10 @@ enum probe_route {
     ROUTE_LINK,
 };
 
-struct placement {
+struct attach_method {
     enum probe_route route;
-    pid_t pid;                     /* of a link; 0: every process */
-    const struct anchors *anchors; /* of perf events; NULL: every process */
+    pid_t pid;                          /* of a link; 0: every process */
+    const struct owner_threads *owners; /* of perf events; NULL: every process */
     bool inherit;
     bool counts_semaphore; /* the kernel is to raise the probe's semaphore */
 };
@@ -34,7 +34,7 @@ int attachment_real_file(struct process *process, const struct probe *probe);
 
 /* Leaves program_fd to the caller if it fails. -ESRCH means that every anchor has exited. */
 int attachment_open(struct attachment *attachment, const struct probe *probe,
-                    const struct placement *placement);
+                    const struct attach_method *method);
 /* One more event on a tracefs probe, which keeps it in the thread's process. No error text. */
 int attachment_open_event(const struct attachment *attachment, pid_t tid);
 /* Also closes their programs. */

@@ -13,12 +13,12 @@
 
 #include "compat/util/clock.h"
 
-#define MOST_CLOSERS 256
+#define MAX_CLOSERS 256
 #define CLOSER_STACK_SIZE (16 << 10)
 #define PATIENCE_NS (10 * NS_PER_SECOND)
 #define STEP_US 200
 
-/* It keeps the descriptor with its own index, and every MOST_CLOSERS-th after that. */
+/* It keeps the descriptor with its own index, and every MAX_CLOSERS-th after that. */
 struct closer {
     struct closing *closing;
     pid_t pid; /* negative if it could not be started */
@@ -42,7 +42,7 @@ static int keep_share(void *context)
 
     syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
     for (size_t i = 0; i < closing->count; i++)
-        if (&closing->closers[i % MOST_CLOSERS] != closer)
+        if (&closing->closers[i % MAX_CLOSERS] != closer)
             syscall(SYS_close, closing->fds[i]);
     __atomic_fetch_add(&closing->ready, 1, __ATOMIC_RELEASE);
     if (syscall(SYS_getppid) == closing->parent)
@@ -80,7 +80,7 @@ static void await_closers(const struct closing *closing)
 
 struct closing *closing_begin(const int *fds, size_t count, uint64_t longest_ns)
 {
-    size_t closer_count = MIN(count, MOST_CLOSERS);
+    size_t closer_count = MIN(count, MAX_CLOSERS);
     struct closing *closing = malloc(sizeof(*closing) + closer_count * sizeof(struct closer));
 
     if (closing) {
@@ -94,7 +94,7 @@ struct closing *closing_begin(const int *fds, size_t count, uint64_t longest_ns)
         await_closers(closing);
     }
     for (size_t i = 0; i < count; i++)
-        if (!closing || closing->closers[i % MOST_CLOSERS].pid > 0)
+        if (!closing || closing->closers[i % MAX_CLOSERS].pid > 0)
             close(fds[i]);
     return closing;
 }
@@ -107,7 +107,7 @@ void closing_finish(struct closing *closing)
         if (closing->closers[i].pid > 0)
             kill(closing->closers[i].pid, SIGKILL);
     for (size_t i = 0; i < closing->count; i++)
-        if (closing->closers[i % MOST_CLOSERS].pid < 0)
+        if (closing->closers[i % MAX_CLOSERS].pid < 0)
             close(closing->fds[i]);
     for (size_t i = 0; i < closing->closer_count; i++)
         if (closing->closers[i].pid > 0)

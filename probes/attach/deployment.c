@@ -5,7 +5,6 @@
 #include "compat/kernel/features.h"
 #include "compat/util/array.h"
 #include "compat/util/error.h"
-#include "probes/attach/glimpse.h"
 
 /* A shared program has to ask for its site, but a program for each crowds the CPU's caches. */
 #define MANY_SITES 32
@@ -47,21 +46,22 @@ static uint32_t label_id(struct registry *registry, const struct site *site)
 
 static int locate(const struct site *site, struct probe *probe)
 {
-    struct elf_file *file = site->module.file;
+    struct elf_file *file = site->at.module.file;
 
-    *probe = (struct probe){.kind = site->kind, .name = site->kernel_name, .file_fd = -1};
+    *probe = (struct probe){.kind = site->at.kind, .name = site->at.kernel_name, .file_fd = -1};
     if (!site_is_user(site))
         return 0;
-    probe->name = site->module.path;
+    probe->name = site->at.module.path;
     probe->file_fd = elf_file_fd(file);
-    probe->semaphore_address = site->semaphore + site->module.bias;
-    if (!elf_file_is_code(file, site->address) ||
-        elf_file_offset(file, site->address, &probe->offset) ||
-        (site->semaphore && elf_file_offset(file, site->semaphore, &probe->semaphore_offset)))
+    probe->semaphore_base = site->at.semaphore_base;
+    probe->semaphore_address = site->at.semaphore + site->at.module.bias;
+    if (!elf_file_is_code(file, site->at.address) ||
+        elf_file_offset(file, site->at.address, &probe->offset) ||
+        (site->at.semaphore && elf_file_offset(file, site->at.semaphore, &probe->semaphore_offset)))
         return error_set(ENOEXEC,
                          "%s places a probe at 0x%" PRIx64 ", outside its code or data; the file "
                          "is damaged, so install it again",
-                         probe->name, site->address);
+                         probe->name, site->at.address);
     return 0;
 }
 
@@ -75,7 +75,7 @@ static int load_site(struct deployment *deployment, size_t index, uint32_t id,
     if (err)
         return err;
     probe->attach_type = settings->attach_type;
-    probe->cookie = id | (uint64_t)label << NAMES_LABEL_SHIFT;
+    probe->cookie = id | (uint64_t)label << IDS_LABEL_SHIFT;
     probe->program_fd = program_load(deployment->registry->maps, settings, site, probe->cookie);
     return probe->program_fd < 0 ? probe->program_fd : 0;
 }
@@ -83,7 +83,7 @@ static int load_site(struct deployment *deployment, size_t index, uint32_t id,
 static int attach_site(struct deployment *deployment, size_t index, struct table *loaded)
 {
     struct program_settings settings = deployment->settings;
-    enum probe_kind kind = deployment->plan.sites[index].kind;
+    enum probe_kind kind = deployment->plan.sites[index].at.kind;
     struct probe probe;
 
     settings.attach_type = probe_set_attach_type(deployment->probes, kind);
@@ -111,7 +111,7 @@ static int attach(struct deployment *deployment)
         for (size_t i = 0; !err && i < deployment->plan.count; i++) {
             const struct site *site = &deployment->plan.sites[i];
 
-            if (site->action != SITE_GLIMPSE && is_enter(site) == entries)
+            if (is_enter(site) == entries)
                 err = attach_site(deployment, i, &loaded);
         }
     }
@@ -154,8 +154,8 @@ int deployment_open(struct registry *registry, pid_t pid, struct plan *plan,
         struct site *site = &deployment->plan.sites[i];
 
         if (site_is_user(site)) {
-            site->module.path = elf_file_path(elf_file_hold(site->module.file));
-            deployment->settings.notes_goroutines |= site->action == SITE_GOROUTINE;
+            site->at.module.path = elf_file_path(elf_file_hold(site->at.module.file));
+            deployment->settings.notes_coroutines |= site->action == SITE_COROUTINE;
         }
     }
     int err = register_sites(deployment);
@@ -196,7 +196,7 @@ void deployment_close(struct deployment *deployment)
         if (entry)
             table_remove(&deployment->registry->sites, entry);
         if (site_is_user(&deployment->plan.sites[i]))
-            elf_file_close(deployment->plan.sites[i].module.file);
+            elf_file_close(deployment->plan.sites[i].at.module.file);
     }
     if (deployment->runtime)
         elf_file_close(deployment->module.file);
@@ -208,8 +208,6 @@ void deployment_close(struct deployment *deployment)
 
 void deployment_detach(struct deployment *deployment)
 {
-    glimpse_close(deployment->glimpse);
-    deployment->glimpse = NULL;
     probe_set_close(deployment->probes);
     deployment->probes = NULL;
 }
@@ -220,53 +218,10 @@ int deployment_reattach(struct deployment *deployment)
     return attach(deployment);
 }
 
-bool deployment_has_glimpses(const struct deployment *deployment)
-{
-    for (size_t i = 0; deployment->probes && i < deployment->plan.count; i++) {
-        if (deployment->plan.sites[i].action == SITE_GLIMPSE)
-            return true;
-    }
-    return false;
-}
-
-/* There may be dozens of these sites. Under one id, most can share a program. */
-static int prepare_glimpse(struct deployment *deployment, struct process *process)
-{
-    struct program_settings settings = deployment->settings;
-    struct table loaded = {0};
-    struct probe probe;
-    uint32_t id = 0;
-    int err = 0;
-
-    settings.attach_type = glimpse_attach_type();
-    settings.loaded = &loaded;
-    for (size_t i = 0; !err && i < deployment->plan.count; i++) {
-        if (deployment->plan.sites[i].action != SITE_GLIMPSE)
-            continue;
-        id = id ? id : deployment->first_site + i;
-        err = load_site(deployment, i, id, &settings, &probe);
-        err = err ? err : glimpse_add(&deployment->glimpse, process, &probe);
-    }
-    table_clear(&loaded);
-    if (err) {
-        glimpse_close(deployment->glimpse);
-        deployment->glimpse = NULL;
-    }
-    return err;
-}
-
-int deployment_glimpse(struct deployment *deployment, struct process *process,
-                       const struct total_key *cue)
-{
-    int err = deployment->glimpse ? 0 : prepare_glimpse(deployment, process);
-
-    return err ? err : glimpse_start(deployment->glimpse, process, deployment->registry->maps, cue);
-}
-
 bool deployment_has_semaphores(const struct deployment *deployment)
 {
     for (size_t i = 0; i < deployment->plan.count; i++) {
-        if (deployment->plan.sites[i].semaphore)
+        if (deployment->plan.sites[i].at.semaphore)
             return true;
     }
     return false;
@@ -279,13 +234,13 @@ static bool same_site(const struct site *a, const struct site *b)
         if (a->args[i].constant != b->args[i].constant)
             return false;
     }
-    for (int i = 0; i < SITE_SKIPS; i++) {
-        if (a->skips[i].low != b->skips[i].low ||
-            a->skips[i].value.constant != b->skips[i].value.constant)
+    for (int i = 0; i < SITE_FILTERS; i++) {
+        if (a->filters[i].low != b->filters[i].low ||
+            a->filters[i].value.constant != b->filters[i].value.constant)
             return false;
     }
-    return a->module.file == b->module.file && a->address == b->address && a->kind == b->kind &&
-           a->action == b->action;
+    return a->at.module.file == b->at.module.file && a->at.address == b->at.address &&
+           a->at.kind == b->at.kind && a->action == b->action;
 }
 
 bool deployment_serves(const struct deployment *deployment, const struct plan *plan)

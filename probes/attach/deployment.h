@@ -1,6 +1,7 @@
 /* A plan put into effect: a program and a probe for each of its sites. */
 #pragma once
 
+#include "probes/attach/probe_set.h"
 #include "probes/bpf/program.h"
 #include "probes/runtime/common/runtime.h"
 
@@ -24,7 +25,6 @@ struct deployment {
     struct registry *registry;
     struct process *process; /* NULL: every process */
     struct probe_set *probes;
-    struct glimpse *glimpse; /* of its SITE_GLIMPSE sites, once one has been taken */
     uint32_t first_site;
     unsigned holders;
 };
@@ -54,11 +54,6 @@ void deployment_close(struct deployment *deployment);
 /* Removes the probes. Records that are still on their way keep their meaning. */
 void deployment_detach(struct deployment *deployment);
 int deployment_reattach(struct deployment *deployment);
-
-bool deployment_has_glimpses(const struct deployment *deployment);
-/* Starts a glimpse of one of the processes that it serves. cue is as for glimpse_start(). */
-int deployment_glimpse(struct deployment *deployment, struct process *process,
-                       const struct total_key *cue);
 
 /* True if its probes, left in a process that has called exec, do all that this plan asks for. */
 bool deployment_serves(const struct deployment *deployment, const struct plan *plan);

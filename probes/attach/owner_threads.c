@@ -13,19 +13,19 @@
  * The event has a second use. Since it is not inherited, the kernel does not take the events of the
  * thread's children for copies that it may swap with each other at a context switch.
  */
-static void watch(struct anchor *anchor)
+static void watch(struct owner_thread *owner)
 {
     struct perf_event_attr attr = {
         .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .disabled = 1};
 
-    anchor->watch_fd = perf_open(&attr, anchor->tid, -1);
-    if (anchor->watch_fd < 0)
+    owner->watch_fd = perf_open(&attr, owner->tid, -1);
+    if (owner->watch_fd < 0)
         return;
-    void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, anchor->watch_fd, 0);
-    anchor->watch_page = page == MAP_FAILED ? NULL : page;
+    void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, owner->watch_fd, 0);
+    owner->watch_page = page == MAP_FAILED ? NULL : page;
 }
 
-int anchors_choose(struct anchors *anchors, struct process *process, size_t limit)
+int owner_threads_choose(struct owner_threads *owners, struct process *process, size_t limit)
 {
     size_t count;
     pid_t *tids;
@@ -33,44 +33,44 @@ int anchors_choose(struct anchors *anchors, struct process *process, size_t limi
 
     if (err)
         return err;
-    anchors_clear(anchors);
-    anchors->whole = count <= limit;
-    count = anchors->whole ? count : limit;
-    anchors->items = calloc(count, sizeof(*anchors->items));
-    for (; anchors->items && anchors->count < count; anchors->count++) {
-        anchors->items[anchors->count].tid = tids[anchors->count];
-        watch(&anchors->items[anchors->count]);
+    owner_threads_clear(owners);
+    owners->whole = count <= limit;
+    count = owners->whole ? count : limit;
+    owners->items = calloc(count, sizeof(*owners->items));
+    for (; owners->items && owners->count < count; owners->count++) {
+        owners->items[owners->count].tid = tids[owners->count];
+        watch(&owners->items[owners->count]);
     }
     free(tids);
-    return anchors->items ? 0 : error_no_memory();
+    return owners->items ? 0 : error_no_memory();
 }
 
 /* /proc is second best: when another thread calls exec, it takes over the main one's id. */
-static bool is_gone(const struct anchor *anchor, struct process *process)
+static bool is_gone(const struct owner_thread *owner, struct process *process)
 {
-    struct pollfd event = {.fd = anchor->watch_fd};
+    struct pollfd event = {.fd = owner->watch_fd};
 
-    if (!anchor->watch_page)
-        return !process_thread_alive(process, anchor->tid);
+    if (!owner->watch_page)
+        return !process_thread_alive(process, owner->tid);
     return poll(&event, 1, 0) > 0 && (event.revents & POLLHUP);
 }
 
-bool anchors_gone(const struct anchors *anchors, struct process *process)
+bool owner_threads_gone(const struct owner_threads *owners, struct process *process)
 {
-    for (size_t i = 0; i < anchors->count; i++) {
-        if (!is_gone(&anchors->items[i], process))
+    for (size_t i = 0; i < owners->count; i++) {
+        if (!is_gone(&owners->items[i], process))
             return false;
     }
     return true;
 }
 
-void anchors_clear(struct anchors *anchors)
+void owner_threads_clear(struct owner_threads *owners)
 {
-    for (size_t i = 0; i < anchors->count; i++) {
-        if (anchors->items[i].watch_page)
-            munmap(anchors->items[i].watch_page, getpagesize());
-        file_close(&anchors->items[i].watch_fd);
+    for (size_t i = 0; i < owners->count; i++) {
+        if (owners->items[i].watch_page)
+            munmap(owners->items[i].watch_page, getpagesize());
+        file_close(&owners->items[i].watch_fd);
     }
-    free(anchors->items);
-    *anchors = (struct anchors){0};
+    free(owners->items);
+    *owners = (struct owner_threads){0};
 }

@@ -6,7 +6,7 @@
 
 #include "compat/proc/process.h"
 
-struct anchor {
+struct owner_thread {
     pid_t tid;
     /* A perf event with a mapped page hangs up when its thread exits, or loses its events. */
     int watch_fd;
@@ -14,14 +14,14 @@ struct anchor {
 };
 
 /* A zeroed list is empty. */
-struct anchors {
-    struct anchor *items;
+struct owner_threads {
+    struct owner_thread *items;
     size_t count;
     bool whole; /* every thread of the process was taken */
 };
 
 /* Takes the oldest threads, at most limit of them: they are the likeliest to last. */
-int anchors_choose(struct anchors *anchors, struct process *process, size_t limit);
+int owner_threads_choose(struct owner_threads *owners, struct process *process, size_t limit);
 /* True if none of them is left. */
-bool anchors_gone(const struct anchors *anchors, struct process *process);
-void anchors_clear(struct anchors *anchors);
+bool owner_threads_gone(const struct owner_threads *owners, struct process *process);
+void owner_threads_clear(struct owner_threads *owners);

@@ -13,10 +13,10 @@
 #include "probes/attach/attachment.h"
 
 enum {
-    SPARE_ANCHORS = 4,
+    SPARE_OWNERS = 4,
     /* Inheriting takes an event on every thread for every probe. */
-    MOST_INHERITING_THREADS = 256,
-    ANCHOR_ATTEMPTS = 16,
+    MAX_INHERITING_THREADS = 256,
+    OWNER_ATTEMPTS = 16,
 };
 
 struct raised {
@@ -44,9 +44,9 @@ struct probe_set {
     bool has_links;
     /* Of perf events: settled by the first user probe that is no link. */
     bool placed;
-    struct placement placement;
-    struct anchors anchors;
-    bool lost_anchors; /* some probes hang on threads that were replaced since */
+    struct attach_method method;
+    struct owner_threads owners;
+    bool lost_owners; /* some probes hang on threads that were replaced since */
 };
 
 int probe_set_open(struct process *process, bool descendants, struct probe_set **set)
@@ -67,19 +67,19 @@ static int choose_route(enum probe_kind kind, bool prefer_tracefs, enum probe_ro
     return *route == ROUTE_PMU && !pmu ? probe_tracefs_refuse(kind) : 0;
 }
 
-static int choose_anchors(struct probe_set *set)
+static int choose_owners(struct probe_set *set)
 {
-    struct placement *placement = &set->placement;
-    size_t limit = placement->route == ROUTE_PMU ? 1 : SPARE_ANCHORS;
+    struct attach_method *method = &set->method;
+    size_t limit = method->route == ROUTE_PMU ? 1 : SPARE_OWNERS;
     int err = 0;
 
-    if (placement->inherit) {
-        err = anchors_choose(&set->anchors, set->target.process, MOST_INHERITING_THREADS);
-        placement->inherit = set->anchors.whole;
+    if (method->inherit) {
+        err = owner_threads_choose(&set->owners, set->target.process, MAX_INHERITING_THREADS);
+        method->inherit = set->owners.whole;
     }
-    if (!err && !placement->inherit)
-        err = anchors_choose(&set->anchors, set->target.process, limit);
-    placement->anchors = &set->anchors;
+    if (!err && !method->inherit)
+        err = owner_threads_choose(&set->owners, set->target.process, limit);
+    method->owners = &set->owners;
     return err;
 }
 
@@ -106,15 +106,14 @@ uint32_t probe_set_attach_type(struct probe_set *set, enum probe_kind kind)
 static int place_user_probes(struct probe_set *set, const struct probe *first)
 {
     struct process *process = set->target.process;
-    struct placement *placement = &set->placement;
-    int err =
-        choose_route(PROBE_USER, set->wants_inheritance || is_headless(set), &placement->route);
+    struct attach_method *method = &set->method;
+    int err = choose_route(PROBE_USER, set->wants_inheritance || is_headless(set), &method->route);
 
     if (err)
         return err;
-    placement->inherit = set->wants_inheritance && placement->route == ROUTE_TRACEFS &&
-                         attachment_survives_inheritance(first);
-    err = process ? choose_anchors(set) : 0;
+    method->inherit = set->wants_inheritance && method->route == ROUTE_TRACEFS &&
+                      attachment_survives_inheritance(first);
+    err = process ? choose_owners(set) : 0;
     set->placed = !err;
     return err;
 }
@@ -134,12 +133,12 @@ static bool adapt(struct probe_set *set, int err)
     struct process *process = set->target.process;
 
     if (err == -ESRCH && process && process_alive(process)) {
-        set->lost_anchors = has_user_probes(set);
-        return choose_anchors(set) == 0;
+        set->lost_owners = has_user_probes(set);
+        return choose_owners(set) == 0;
     }
     /* The PMU can ask for CAP_SYS_ADMIN where tracefs only asks for access to its files. */
-    if (err == -EACCES && set->placement.route == ROUTE_PMU && probe_tracefs_usable(PROBE_USER)) {
-        set->placement.route = ROUTE_TRACEFS;
+    if (err == -EACCES && set->method.route == ROUTE_PMU && probe_tracefs_usable(PROBE_USER)) {
+        set->method.route = ROUTE_TRACEFS;
         return true;
     }
     return false;
@@ -190,27 +189,26 @@ static int write_semaphore(struct probe_set *set, const struct probe *probe)
 }
 
 static int attach_user(struct probe_set *set, const struct probe *probe,
-                       struct placement *placement, struct attachment *attachment)
+                       struct attach_method *method, struct attachment *attachment)
 {
-    bool linked = placement->route == ROUTE_LINK;
+    bool linked = method->route == ROUTE_LINK;
     int err = linked || set->placed ? 0 : place_user_probes(set, probe);
 
     if (err)
         return err;
-    placement->counts_semaphore = probe->semaphore_offset &&
-                                  probe->semaphore_offset <= UINT32_MAX &&
-                                  feature_available(FEATURE_KERNEL_SEMAPHORES);
-    err = attachment_open(attachment, probe, placement);
-    for (int attempt = 0; err && !linked && attempt < ANCHOR_ATTEMPTS && adapt(set, err); attempt++)
-        err = attachment_open(attachment, probe, placement);
+    method->counts_semaphore = probe->semaphore_offset && probe->semaphore_offset <= UINT32_MAX &&
+                               feature_available(FEATURE_KERNEL_SEMAPHORES);
+    err = attachment_open(attachment, probe, method);
+    for (int attempt = 0; err && !linked && attempt < OWNER_ATTEMPTS && adapt(set, err); attempt++)
+        err = attachment_open(attachment, probe, method);
     /* All probes at one place must agree on who raises the semaphore: follow the earlier tracer. */
-    if (err == -EINVAL && placement->counts_semaphore) {
-        placement->counts_semaphore = false;
-        err = attachment_open(attachment, probe, placement);
+    if (err == -EINVAL && method->counts_semaphore) {
+        method->counts_semaphore = false;
+        err = attachment_open(attachment, probe, method);
     }
     set->has_links |= linked && !err;
     /* If the main thread left a moment ago, the link was made without a breakpoint. */
-    set->lost_anchors |= linked && !err && is_headless(set);
+    set->lost_owners |= linked && !err && is_headless(set);
     return err;
 }
 
@@ -220,7 +218,7 @@ static const char *route_name(enum probe_route route)
 }
 
 static int add_user_probe(struct probe_set *set, const struct probe *probe,
-                          struct placement *placement, struct attachment *attachment)
+                          struct attach_method *method, struct attachment *attachment)
 {
     int real_fd = attachment_real_file(set->target.process, probe);
     struct probe real = *probe;
@@ -231,34 +229,34 @@ static int add_user_probe(struct probe_set *set, const struct probe *probe,
         real.file_fd = real_fd;
         log_verbose("%s is on overlayfs: probing the file in its layer", probe->name);
     }
-    int err = attach_user(set, &real, placement, attachment);
+    int err = attach_user(set, &real, method, attachment);
     file_close(&real_fd);
     if (err)
         return err;
     log_verbose("%s %s+0x%" PRIx64 " through %s%s%s",
                 probe->kind == PROBE_USER ? "uprobe" : "uretprobe", probe->name, probe->offset,
-                route_name(placement->route), placement->inherit ? ", inherited" : "",
-                !probe->semaphore_offset      ? ""
-                : placement->counts_semaphore ? ", semaphore raised by the kernel"
-                                              : ", semaphore written through /proc/PID/mem");
+                route_name(method->route), method->inherit ? ", inherited" : "",
+                !probe->semaphore_offset   ? ""
+                : method->counts_semaphore ? ", semaphore raised by the kernel"
+                                           : ", semaphore written through /proc/PID/mem");
     return 0;
 }
 
 static int add_kernel_probe(const struct probe *probe, struct attachment *attachment)
 {
     bool returns = probe->kind == PROBE_KERNEL_RETURN, tracepoint = probe->kind == PROBE_TRACEPOINT;
-    struct placement placement = {.route = ROUTE_TRACEFS};
+    struct attach_method method = {.route = ROUTE_TRACEFS};
     /* Only tracefs takes maxactive, and tells of missed hits. */
-    int err = tracepoint ? 0 : choose_route(probe->kind, returns, &placement.route);
+    int err = tracepoint ? 0 : choose_route(probe->kind, returns, &method.route);
 
     if (!err)
-        err = attachment_open(attachment, probe, &placement);
+        err = attachment_open(attachment, probe, &method);
     if (!err)
         log_verbose("%s %s through %s",
                     tracepoint ? "tracepoint"
                     : returns  ? "kretprobe"
                                : "kprobe",
-                    probe->name, route_name(placement.route));
+                    probe->name, route_name(method.route));
     return err;
 }
 
@@ -266,10 +264,10 @@ int probe_set_add(struct probe_set *set, const struct probe *probe)
 {
     bool user = probe_is_user(probe->kind);
     struct process *process = set->target.process;
-    struct placement link = {.route = ROUTE_LINK, .pid = process ? process_pid(process) : 0};
-    struct placement *placement = probe->attach_type ? &link : &set->placement;
+    struct attach_method link = {.route = ROUTE_LINK, .pid = process ? process_pid(process) : 0};
+    struct attach_method *method = probe->attach_type ? &link : &set->method;
     struct attachment attachment;
-    int err = user ? add_user_probe(set, probe, placement, &attachment)
+    int err = user ? add_user_probe(set, probe, method, &attachment)
                    : add_kernel_probe(probe, &attachment);
 
     if (err) {
@@ -282,7 +280,7 @@ int probe_set_add(struct probe_set *set, const struct probe *probe)
         return error_no_memory();
     }
     *slot = attachment;
-    if (user && probe->semaphore_offset && !placement->counts_semaphore)
+    if (user && probe->semaphore_offset && !method->counts_semaphore)
         err = write_semaphore(set, probe);
     if (err)
         attachments_close(&set->attachments[--set->count], 1);
@@ -306,7 +304,7 @@ void probe_set_close(struct probe_set *set)
     for (size_t i = 0; i < set->descendant_count; i++)
         release_descendant(&set->descendants[i]);
     attachments_close(set->attachments, set->count);
-    anchors_clear(&set->anchors);
+    owner_threads_clear(&set->owners);
     free(set->descendants);
     free(set->attachments);
     free(set);
@@ -314,7 +312,7 @@ void probe_set_close(struct probe_set *set)
 
 bool probe_set_inherited(const struct probe_set *set)
 {
-    return (!set->placed && !set->has_links) || !set->target.process || set->placement.inherit;
+    return (!set->placed && !set->has_links) || !set->target.process || set->method.inherit;
 }
 
 static void forget_dead_descendants(struct probe_set *set)
@@ -352,7 +350,7 @@ void probe_set_forked(struct probe_set *set, pid_t child)
     struct holdings holdings = {0};
     struct semaphore copy;
 
-    if (!set->target.semaphore_count && !set->placement.inherit)
+    if (!set->target.semaphore_count && !set->method.inherit)
         return;
     forget_dead_descendants(set);
     for (size_t i = 0; i < set->descendant_count; i++) {
@@ -361,7 +359,7 @@ void probe_set_forked(struct probe_set *set, pid_t child)
     }
     if (process_open(child, &holdings.process))
         return;
-    if (set->placement.inherit)
+    if (set->method.inherit)
         pin_probes(set, &holdings);
     for (size_t i = 0; i < set->target.semaphore_count; i++) {
         if (semaphore_open_copy(holdings.process, &set->target.semaphores[i].semaphore, &copy))
@@ -382,11 +380,11 @@ static bool links_have_stopped(const struct probe_set *set)
 
 bool probe_set_orphaned(struct probe_set *set)
 {
-    if (set->lost_anchors || links_have_stopped(set))
+    if (set->lost_owners || links_have_stopped(set))
         return true;
     /* Inherited probes live on in the threads that were started later. */
-    return set->anchors.count && !set->placement.inherit &&
-           anchors_gone(&set->anchors, set->target.process);
+    return set->owners.count && !set->method.inherit &&
+           owner_threads_gone(&set->owners, set->target.process);
 }
 
 static bool has_definition(const void *context, unsigned number)
@@ -411,12 +409,12 @@ uint64_t probe_set_missed(struct probe_set *set)
 
 static int check_process(struct process *process)
 {
-    struct anchors anchors = {0};
-    int err = anchors_choose(&anchors, process, 1);
+    struct owner_threads owners = {0};
+    int err = owner_threads_choose(&owners, process, 1);
 
-    if (!err && anchors.items[0].watch_fd < 0)
-        err = host_explain(HOST_OPEN_EVENT, -anchors.items[0].watch_fd);
-    anchors_clear(&anchors);
+    if (!err && owners.items[0].watch_fd < 0)
+        err = host_explain(HOST_OPEN_EVENT, -owners.items[0].watch_fd);
+    owner_threads_clear(&owners);
     return err;
 }
 

@@ -5,15 +5,7 @@
  */
 #pragma once
 
-#include "compat/proc/process.h"
-
-enum probe_kind {
-    PROBE_USER,
-    PROBE_USER_RETURN,
-    PROBE_KERNEL,
-    PROBE_KERNEL_RETURN,
-    PROBE_TRACEPOINT,
-};
+#include "probes/plan/plan.h"
 
 struct probe {
     enum probe_kind kind;
@@ -22,6 +14,7 @@ struct probe {
     uint64_t offset;
     uint64_t semaphore_offset;  /* in the file; 0 without a semaphore */
     uint64_t semaphore_address; /* in the process */
+    uint64_t semaphore_base;    /* as in struct site */
     int program_fd;             /* the set takes it over, even on failure */
     uint32_t attach_type;       /* that the program was loaded with: see probe_set_attach_type() */
     uint64_t cookie;            /* that a link gives its program */

@@ -20,11 +20,6 @@ struct probe_definition {
     char symbol[PROBE_SYMBOL_SIZE];
 };
 
-static inline bool probe_is_user(enum probe_kind kind)
-{
-    return kind == PROBE_USER || kind == PROBE_USER_RETURN;
-}
-
 bool probe_tracefs_usable(enum probe_kind kind);
 /* Explains why it is not, and returns a negative errno. */
 int probe_tracefs_refuse(enum probe_kind kind);

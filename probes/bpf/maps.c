@@ -9,7 +9,7 @@
 #include "compat/util/error.h"
 #include "compat/util/text.h"
 
-#define LEAST_ENTRIES 16
+#define MIN_ENTRIES 16
 /* What the kernel adds to each entry of a hash map, at most. */
 #define ENTRY_OVERHEAD 80
 /* Of the memory that may be locked, one map takes this share. The rest is for programs and rings.
@@ -38,12 +38,12 @@ static const struct shape shapes[MAP_COUNT] = {
     [MAP_OUTPUT] = PER_CPU("rings", BPF_MAP_TYPE_PERF_EVENT_ARRAY, uint32_t),
     [MAP_STACK_OUTPUT] = PER_CPU("rings", BPF_MAP_TYPE_PERF_EVENT_ARRAY, uint32_t),
     [MAP_PROCESSES] = HASH("processes", uint32_t, uint64_t, 8192),
-    [MAP_TEXTS] = HASH("names", uint64_t, struct text, 32768),
+    [MAP_STRINGS] = HASH("names", uint64_t, struct string, 32768),
     [MAP_CHUNKS] = HASH("stacks", uint64_t, struct chunk, 32768),
-    [MAP_TOTALS] = HASH("sums", struct total_key, struct total, 131072),
+    [MAP_AGGREGATES] = HASH("sums", struct aggregate_key, struct aggregate, 131072),
     [MAP_SCOPES] = HASH("open methods", struct place, struct scope, 32768),
-    [MAP_FRAMES] = HASH("open calls", struct place, struct frame, 65536),
-    [MAP_CALLS] = HASH("open calls", struct place, struct call, 32768),
+    [MAP_OPEN_CALLS] = HASH("open calls", struct place, struct open_call, 65536),
+    [MAP_SLOW_CALLS] = HASH("open calls", struct place, struct call, 32768),
     [MAP_KERNEL_STACKS] = {"kernel stacks", BPF_MAP_TYPE_STACK_TRACE, sizeof(uint32_t),
                            sizeof(struct kernel_stack), 16384},
 };
@@ -52,7 +52,7 @@ struct maps {
     int fds[MAP_COUNT];
     uint32_t entries[MAP_COUNT];
     size_t budget;
-    struct table texts; /* hash -> const char * */
+    struct table strings; /* hash -> const char * */
 };
 
 int maps_open(struct maps **maps)
@@ -76,7 +76,7 @@ void maps_close(struct maps *maps)
         if (maps->fds[i] >= 0)
             close(maps->fds[i]);
     }
-    table_clear(&maps->texts);
+    table_clear(&maps->strings);
     free(maps);
 }
 
@@ -89,13 +89,13 @@ int maps_fd(struct maps *maps, enum map_id map)
 
     if (maps->fds[map] >= 0)
         return maps->fds[map];
-    while (entries > LEAST_ENTRIES && entries * entry_bytes > maps->budget)
+    while (entries > MIN_ENTRIES && entries * entry_bytes > maps->budget)
         entries /= 2;
     for (;; entries /= 2) {
         fd = bpf_map_create(shape->type, NULL, shape->key_size, shape->value_size,
                             entries ? entries : (uint32_t)host_cpu_limit(), NULL);
         /* Others' maps count against the same limit, so the budget may be too high. */
-        if ((fd != -EPERM && fd != -ENOMEM) || entries <= LEAST_ENTRIES)
+        if ((fd != -EPERM && fd != -ENOMEM) || entries <= MIN_ENTRIES)
             break;
     }
     if (fd < 0)
@@ -137,9 +137,9 @@ void maps_delete(const struct maps *maps, enum map_id map, const void *key)
 int maps_read(const struct maps *maps, enum map_id map, struct table *entries)
 {
     const struct shape *shape = &shapes[map];
-    uint64_t key[sizeof(struct total_key) / sizeof(uint64_t)];
+    uint64_t key[sizeof(struct aggregate_key) / sizeof(uint64_t)];
     uint64_t next[ARRAY_SIZE(key)];
-    uint64_t value[sizeof(struct text) / sizeof(uint64_t)];
+    uint64_t value[sizeof(struct string) / sizeof(uint64_t)];
 
     if (maps->fds[map] < 0)
         return 0;
@@ -162,8 +162,8 @@ int maps_read(const struct maps *maps, enum map_id map, struct table *entries)
 
 int maps_forget(const struct maps *maps, const struct table *dead)
 {
-    static const enum map_id by_process[] = {MAP_PROCESSES, MAP_TOTALS, MAP_SCOPES, MAP_FRAMES,
-                                             MAP_CALLS};
+    static const enum map_id by_process[] = {MAP_PROCESSES, MAP_AGGREGATES, MAP_SCOPES,
+                                             MAP_OPEN_CALLS, MAP_SLOW_CALLS};
     int err = 0;
 
     for (size_t i = 0; !err && i < ARRAY_SIZE(by_process); i++) {
@@ -192,7 +192,7 @@ void maps_counters(const struct maps *maps, uint64_t sums[COUNTER_COUNT])
     }
 }
 
-static const char *text_from_words(const struct text *text)
+static const char *string_from_words(const struct string *text)
 {
     size_t skip = text->skip % sizeof(uint64_t);
     size_t room = sizeof(text->words) - skip;
@@ -201,22 +201,22 @@ static const char *text_from_words(const struct text *text)
     return text_intern(start, strnlen(start, text->length < room ? text->length : room));
 }
 
-const char *maps_text(struct maps *maps, uint64_t hash)
+const char *maps_string(struct maps *maps, uint64_t hash)
 {
-    struct text text;
+    struct string text;
 
-    if (hash == TEXT_ABSENT)
+    if (hash == STRING_ABSENT)
         return text_format("%s", "");
-    if (hash == TEXT_UNREADABLE)
+    if (hash == STRING_UNREADABLE)
         return text_format("[unreadable]");
 
-    const char **known = table_get(&maps->texts, &hash, sizeof(hash));
+    const char **known = table_get(&maps->strings, &hash, sizeof(hash));
     if (known)
         return *known;
-    if (!maps_lookup(maps, MAP_TEXTS, &hash, &text))
+    if (!maps_lookup(maps, MAP_STRINGS, &hash, &text))
         return text_format("[no room]");
-    const char *interned = text_from_words(&text);
-    known = table_put(&maps->texts, &hash, sizeof(hash), sizeof(*known));
+    const char *interned = string_from_words(&text);
+    known = table_put(&maps->strings, &hash, sizeof(hash), sizeof(*known));
     if (known)
         *known = interned;
     return interned;

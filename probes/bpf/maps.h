@@ -27,5 +27,5 @@ int maps_forget(const struct maps *maps, const struct table *dead);
 
 /* Adds up the counters of all CPUs. */
 void maps_counters(const struct maps *maps, uint64_t sums[COUNTER_COUNT]);
-/* The interned text with this hash; "" for TEXT_ABSENT. */
-const char *maps_text(struct maps *maps, uint64_t hash);
+/* The interned text with this hash; "" for STRING_ABSENT. */
+const char *maps_string(struct maps *maps, uint64_t hash);

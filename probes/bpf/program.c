@@ -9,21 +9,19 @@
 #include "compat/kernel/host.h"
 #include "compat/util/error.h"
 #include "probes/bpf/specialize.h"
-#include "symbolize/go/binary.h"
 
 #define VERIFIER_LOG_BYTES (8 << 20)
 /* The part of the map of scopes that entries of finished calls may take. */
 #define KEPT_SHARE 8
 
 _Static_assert(sizeof(struct partner) == sizeof(struct scope), "they share a map");
-_Static_assert(sizeof(struct epoch) == sizeof(struct scope), "they share a map");
 _Static_assert(SITE_ARGS == OPERAND_ARG_COUNT, "a site's args are operands");
-_Static_assert(SITE_TEXTS == OPERAND_TEXT_COUNT, "a site's texts are operands");
-_Static_assert(SITE_SKIPS == OPERAND_SKIP_COUNT, "a site's skips are operands");
+_Static_assert(SITE_STRINGS == OPERAND_STRING_COUNT, "a site's texts are operands");
+_Static_assert(SITE_FILTERS == OPERAND_FILTER_COUNT, "a site's skips are operands");
 
 static enum program_id program_for(const struct site *site, bool slow)
 {
-    bool tracepoint = site->kind == PROBE_TRACEPOINT;
+    bool tracepoint = site->at.kind == PROBE_TRACEPOINT;
 
     switch (site->action) {
     case SITE_COUNT:
@@ -36,12 +34,10 @@ static enum program_id program_for(const struct site *site, bool slow)
         return slow ? PROGRAM_SLOW_ENTER : PROGRAM_FUNCTION_ENTER;
     case SITE_CALL_LEAVE:
         return slow ? PROGRAM_SLOW_LEAVE : PROGRAM_FUNCTION_LEAVE;
-    case SITE_GOROUTINE:
-        return PROGRAM_GOROUTINE_SWITCH;
+    case SITE_COROUTINE:
+        return PROGRAM_COROUTINE_SWITCH;
     case SITE_ALLOC:
         return PROGRAM_ALLOC;
-    case SITE_GLIMPSE:
-        return PROGRAM_ALLOC_GLIMPSE;
     default:
         return PROGRAM_EMIT;
     }
@@ -52,12 +48,12 @@ static void fill_frame_operands(const struct site *site, struct operand *operand
     struct operand position = operand_register(CPU_SP);
     struct operand frame = operand_register(CPU_BP);
 
-    position.constant = site->kind == PROBE_KERNEL_RETURN ? -8 : site->return_offset;
+    position.constant = site->at.kind == PROBE_KERNEL_RETURN ? -8 : site->return_offset;
     operands[OPERAND_POSITION] = position;
     operands[OPERAND_CALLER_FRAME] = site->owns_frame ? operand_load(frame, 0, 8) : frame;
-    operands[OPERAND_GOROUTINE] = site->goroutine;
+    operands[OPERAND_COROUTINE] = site->coroutine;
     /* At a return probe the address has been popped. */
-    if (site->kind == PROBE_USER || site->kind == PROBE_KERNEL)
+    if (site->at.kind == PROBE_USER || site->at.kind == PROBE_KERNEL)
         operands[OPERAND_RETURN_ADDRESS] = operand_load(position, 0, 8);
 }
 
@@ -65,47 +61,45 @@ static void fill_site(const struct site *site, struct specialization *out)
 {
     for (int i = 0; i < SITE_ARGS; i++)
         out->operands[OPERAND_ARG + i] = site->args[i];
-    for (int i = 0; i < SITE_TEXTS; i++) {
-        out->operands[OPERAND_TEXT + i] = site->texts[i].pointer;
-        out->operands[OPERAND_TEXT_LENGTH + i] = site->texts[i].length;
+    for (int i = 0; i < SITE_STRINGS; i++) {
+        out->operands[OPERAND_STRING + i] = site->strings[i].pointer;
+        out->operands[OPERAND_STRING_LENGTH + i] = site->strings[i].length;
     }
-    for (int i = 0; i < SITE_SKIPS; i++) {
-        out->operands[OPERAND_SKIP + i] = site->skips[i].value;
-        out->slots[SLOT_SKIP_LOW + i] = site->skips[i].low;
-        out->slots[SLOT_SKIP_SPAN + i] = site->skips[i].high - site->skips[i].low;
+    for (int i = 0; i < SITE_FILTERS; i++) {
+        out->operands[OPERAND_FILTER + i] = site->filters[i].value;
+        out->params[PARAM_FILTER_LOW + i] = site->filters[i].low;
+        out->params[PARAM_FILTER_SPAN + i] = site->filters[i].high - site->filters[i].low;
     }
-    if (!site->stackless)
-        fill_frame_operands(site, out->operands);
-    out->operands[OPERAND_BLOCK] = site->block;
-    out->slots[SLOT_OWNS_FRAME] = site->owns_frame;
-    out->slots[SLOT_STEPPED] = site->single_steps && !site->shares_trap;
-    out->slots[SLOT_TRAPLESS] = !site_is_user(site) || site->shares_trap;
-    out->slots[SLOT_EXTRA_IS_SIZE] = site->extra_is_size;
-    out->slots[SLOT_REENTERS] = site->reenters;
-    out->slots[SLOT_CONTINUES] = site->continues;
-    out->slots[SLOT_ABANDONS] = site->untimed;
-    out->slots[SLOT_IN_GO] = site->in_go;
-
-    struct go_binary *go = site->in_go ? elf_file_go(site->module.file) : NULL;
-    if (go && go_binary_goid_offset(go) > 0)
-        out->slots[SLOT_GOROUTINE_ID_OFFSET] = go_binary_goid_offset(go);
+    fill_frame_operands(site, out->operands);
+    out->params[PARAM_OWNS_FRAME] = site->owns_frame;
+    out->params[PARAM_STEPPED] = site->at.single_steps && !site->at.shares_trap;
+    out->params[PARAM_TRAPLESS] = !site_is_user(site) || site->at.shares_trap;
+    if (site->action == SITE_CALL_ENTER) {
+        out->params[PARAM_REENTERS] = site->enter.reenters;
+        out->params[PARAM_CONTINUES] = site->enter.continues;
+    } else if (site->action == SITE_CALL_LEAVE) {
+        out->params[PARAM_ABANDONS] = site->leave.untimed;
+        out->params[PARAM_CONTINUES] = site->leave.continues;
+    }
+    out->params[PARAM_IN_COROUTINE] = site->in_coroutine;
+    out->params[PARAM_COROUTINE_ID_OFFSET] = site->coroutine_layout.id_offset;
     out->read_user = site_is_user(site) && feature_available(FEATURE_READ_USER);
 }
 
-static void fill_settings(const struct program_settings *settings, uint64_t *slots)
+static void fill_settings(const struct program_settings *settings, uint64_t *params)
 {
-    slots[SLOT_TGID] = settings->tgid;
-    slots[SLOT_DISCOVER] = settings->discover;
-    slots[SLOT_INHERITED] = settings->inherited;
-    slots[SLOT_GREET_THREADS] = settings->greet_threads;
-    slots[SLOT_NOTE_GOROUTINE] = settings->notes_goroutines;
-    slots[SLOT_THRESHOLD] = settings->threshold_ns;
-    slots[SLOT_STACKS] = settings->stacks;
-    slots[SLOT_TIMED] = settings->timed;
-    slots[SLOT_HISTOGRAM] = settings->histograms;
-    slots[SLOT_WALK_FRAMES] = settings->walk_frames;
-    slots[SLOT_SAMPLE_COUNT] = settings->sample_count > 1 ? settings->sample_count : 0;
-    slots[SLOT_SAMPLE_BYTES] = settings->sample_bytes;
+    params[PARAM_TGID] = settings->tgid;
+    params[PARAM_DISCOVER] = settings->discover;
+    params[PARAM_INHERITED] = settings->inherited;
+    params[PARAM_MAP_THREAD_IDS] = settings->map_thread_ids;
+    params[PARAM_NOTE_COROUTINE] = settings->notes_coroutines;
+    params[PARAM_THRESHOLD] = settings->threshold_ns;
+    params[PARAM_STACKS] = settings->stacks;
+    params[PARAM_TIMED] = settings->timed;
+    params[PARAM_HISTOGRAM] = settings->histograms;
+    params[PARAM_WALK_FRAMES] = settings->walk_frames;
+    params[PARAM_SAMPLE_COUNT] = settings->sample_count > 1 ? settings->sample_count : 0;
+    params[PARAM_SAMPLE_BYTES] = settings->sample_bytes;
 }
 
 static int load_code(const struct prebuilt *program, const struct code *code, uint32_t attach_type,
@@ -189,18 +183,18 @@ int program_load(struct maps *maps, const struct program_settings *settings,
 {
     struct specialization specialization = {.map_fd = map_fd, .context = maps};
 
-    fill_settings(settings, specialization.slots);
+    fill_settings(settings, specialization.params);
     fill_site(site, &specialization);
-    specialization.slots[SLOT_STACK_MAP] = settings->entry_stacks && !site_is_user(site);
-    specialization.slots[SLOT_STACK_WINDOW] = settings->walk_frames && site->kind == PROBE_USER &&
-                                              !site->stackless &&
-                                              feature_available(FEATURE_STACK_INDEXING);
+    specialization.params[PARAM_STACK_MAP] = settings->entry_stacks && !site_is_user(site);
+    specialization.params[PARAM_STACK_WINDOW] = settings->walk_frames &&
+                                                site->at.kind == PROBE_USER &&
+                                                feature_available(FEATURE_STACK_INDEXING);
     if (settings->timed)
-        specialization.slots[SLOT_KEEP] = maps_room(maps, MAP_SCOPES) / KEPT_SHARE / get_nprocs();
-    specialization.slots[SLOT_NOTE_THREAD] =
-        settings->notes_threads && (site->in_go || site->action == SITE_GOROUTINE);
-    specialization.slots[SLOT_NAMES_IN_COOKIE] = settings->attach_type && settings->loaded;
-    specialization.slots[SLOT_NAMES] = specialization.slots[SLOT_NAMES_IN_COOKIE] ? 0 : names;
+        specialization.params[PARAM_KEEP] = maps_room(maps, MAP_SCOPES) / KEPT_SHARE / get_nprocs();
+    specialization.params[PARAM_NOTE_THREAD] =
+        settings->notes_threads && (site->in_coroutine || site->action == SITE_COROUTINE);
+    specialization.params[PARAM_IDS_IN_COOKIE] = settings->attach_type && settings->loaded;
+    specialization.params[PARAM_IDS] = specialization.params[PARAM_IDS_IN_COOKIE] ? 0 : names;
     return load(program_for(site, settings->slow), &specialization, settings->attach_type,
                 settings->loaded);
 }

@@ -10,9 +10,9 @@ struct program_settings {
     uint32_t tgid;  /* the one process, or 0: MAP_PROCESSES decides */
     bool discover;  /* trace the processes that MAP_PROCESSES lacks, and send a hello for each */
     bool inherited; /* the probes pass to children */
-    bool greet_threads;
+    bool map_thread_ids;
     uint32_t attach_type;  /* from probe_set_attach_type() */
-    bool notes_goroutines; /* the plan has a SITE_GOROUTINE */
+    bool notes_coroutines; /* the plan has a SITE_COROUTINE */
     bool notes_threads;    /* and a goroutine's changes of thread matter */
 
     bool slow; /* calls are sent if they take threshold_ns, instead of being summed */

@@ -24,17 +24,17 @@ static bool is_jump(const struct bpf_insn *insn)
 }
 
 /* The slot that this instruction loads, or -1. */
-static int slot_at(const struct step *step)
+static int param_at(const struct step *step)
 {
-    bool marked = step[0].insn.code == INSN_LOAD_WIDE && step[1].insn.imm == SLOT_MARK;
+    bool marked = step[0].insn.code == INSN_LOAD_WIDE && step[1].insn.imm == PARAM_MARK;
 
     return marked ? step[0].insn.imm : -1;
 }
 
-static uint64_t slot_value(const struct specialization *site, int slot)
+static uint64_t param_value(const struct specialization *site, int param)
 {
-    return slot >= SLOT_HAS_OPERAND ? site->operands[slot - SLOT_HAS_OPERAND].present
-                                    : site->slots[slot];
+    return param >= PARAM_HAS_OPERAND ? site->operands[param - PARAM_HAS_OPERAND].present
+                                      : site->params[param];
 }
 
 /* Where a block compares a slot for equality, the jump becomes unconditional or goes nowhere. */
@@ -47,13 +47,13 @@ static void fold_branches(struct step *steps, size_t count, const struct special
         struct bpf_insn *insn = &steps[i].insn;
         bool if_equal = insn->code == (BPF_JMP | BPF_JEQ | BPF_K);
         bool if_different = insn->code == (BPF_JMP | BPF_JNE | BPF_K);
-        int slot = slot_at(&steps[i]);
+        int param = param_at(&steps[i]);
 
         if (steps[i].is_target || insn->code == INSN_CALL)
             known = 0;
-        if (slot >= MAP_COUNT) {
+        if (param >= MAP_COUNT) {
             known |= 1U << insn->dst_reg;
-            values[insn->dst_reg] = slot_value(site, slot);
+            values[insn->dst_reg] = param_value(site, param);
         } else if ((if_equal || if_different) && known & 1U << insn->dst_reg) {
             bool taken = (values[insn->dst_reg] == (uint64_t)(int64_t)insn->imm) == if_equal;
 
@@ -87,25 +87,25 @@ static void mark_reached(struct step *steps, size_t count)
     }
 }
 
-static int write_slot(const struct step *step, const struct specialization *site,
-                      struct bpf_insn *out)
+static int write_param(const struct step *step, const struct specialization *site,
+                       struct bpf_insn *out)
 {
-    int slot = slot_at(step);
+    int param = param_at(step);
     uint64_t value;
 
     out[0] = step[0].insn;
     out[1] = step[1].insn;
-    if (slot < 0)
+    if (param < 0)
         return 2;
-    if (slot < MAP_COUNT) {
-        int fd = site->map_fd(site->context, slot);
+    if (param < MAP_COUNT) {
+        int fd = site->map_fd(site->context, param);
 
         if (fd < 0)
             return fd;
         out[0].src_reg = BPF_PSEUDO_MAP_FD;
         value = fd;
     } else {
-        value = slot_value(site, slot);
+        value = param_value(site, param);
     }
     out[0].imm = (int32_t)value;
     out[1].imm = (int32_t)(value >> 32);
@@ -119,7 +119,7 @@ static int write_step(const struct step *step, const struct specialization *site
     const struct bpf_insn *insn = &step->insn;
 
     if (insn->code == INSN_LOAD_WIDE)
-        return write_slot(step, site, out);
+        return write_param(step, site, out);
     if (insn->code == INSN_JUMP && insn->off == 0)
         return 0;
     if (insn->code == INSN_CALL && insn->imm == OPERAND_CALL_BASE + OPERAND_FAULTS)

@@ -13,7 +13,7 @@ struct code {
 };
 
 struct specialization {
-    uint64_t slots[SLOT_COUNT]; /* those of the maps and SLOT_HAS_OPERAND are not read */
+    uint64_t params[PARAM_COUNT]; /* those of the maps and PARAM_HAS_OPERAND are not read */
     struct operand operands[OPERAND_COUNT];
     bool read_user; /* use probe_read_user */
     /* A map's descriptor or a negative errno. Asked only for the maps that the result uses. */

@@ -10,7 +10,7 @@
 
 enum {
     RING_BYTES = 512 << 10,
-    MOST_THREAD_EVENTS = 16384,
+    MAX_THREAD_EVENTS = 16384,
 };
 
 struct cpu_watch {
@@ -50,7 +50,7 @@ static bool has_too_many_threads(struct process *process)
 
     if (process && process_threads(process, &tids, &count) == 0)
         free(tids);
-    return count * host_cpu_limit() > MOST_THREAD_EVENTS;
+    return count * host_cpu_limit() > MAX_THREAD_EVENTS;
 }
 
 int cpu_watch_add(struct cpu_watch *watch, struct process *process)

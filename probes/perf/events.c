@@ -12,11 +12,9 @@
 
 /* On a host with many CPUs, each ring shrinks until together they fit into this. */
 #define TOTAL_RING_BYTES (128 << 20)
-#define LEAST_STACKS_IN_RING 4
+#define MIN_STACKS_IN_RING 4
 /* What a sample holds beside its stack, at most. */
 #define SAMPLE_OVERHEAD 512
-/* A glimpse may fill half a ring with samples of about this size. */
-#define GLIMPSE_SAMPLE_BYTES (sizeof(struct glimpse_record) + 48)
 /* A ring fills up in so many doublings of the sampling period. */
 #define BACKLOG_STEPS 24
 
@@ -130,8 +128,8 @@ static int connect_rings(struct events *events, size_t size)
     struct events_config *config = &events->config;
     bool stacks = config->stack_bytes || config->kernel_stacks;
 
-    if (config->stack_bytes > size / LEAST_STACKS_IN_RING) {
-        config->stack_bytes = size / LEAST_STACKS_IN_RING;
+    if (config->stack_bytes > size / MIN_STACKS_IN_RING) {
+        config->stack_bytes = size / MIN_STACKS_IN_RING;
         log_note("The rings are small: %zu bytes of each stack are copied.", config->stack_bytes);
     }
     log_verbose("%zu rings of %zu KiB, %zu bytes of stack", events->count, size >> 10,
@@ -141,9 +139,7 @@ static int connect_rings(struct events *events, size_t size)
         struct epoll_event readable = {.events = EPOLLIN};
         size_t step = size / (config->stack_bytes + SAMPLE_OVERHEAD) / BACKLOG_STEPS;
 
-        ring->control = (struct control){.period = 1,
-                                         .backlog_step = step ? step : 1,
-                                         .backlog_most = size / 2 / GLIMPSE_SAMPLE_BYTES};
+        ring->control = (struct control){.period = 1, .backlog_step = step ? step : 1};
         if (epoll_ctl(events->epoll_fd, EPOLL_CTL_ADD, ring->fd, &readable))
             return error_set(errno, "cannot watch a ring: %m; raise fs.epoll.max_user_watches");
         int err = maps_update(events->maps, MAP_OUTPUT, &ring->cpu, &ring->fd);

@@ -12,7 +12,7 @@
 
 enum {
     ALL_RINGS_BYTES = 32 << 20,
-    LEAST_RING_BYTES = 16 << 10,
+    MIN_RING_BYTES = 16 << 10,
     LONGEST_RECORD = 256,
     /* Each pass finds the threads that were started during the one before. */
     THREAD_PASSES = 8,
@@ -113,11 +113,11 @@ static int open_rings(struct thread_events *events, size_t size)
 
 static int open_rings_that_fit(struct thread_events *events, size_t size)
 {
-    while (size > LEAST_RING_BYTES && size * host_cpu_limit() > ALL_RINGS_BYTES)
+    while (size > MIN_RING_BYTES && size * host_cpu_limit() > ALL_RINGS_BYTES)
         size /= 2;
     size_t wanted = size;
     int err = open_rings(events, size);
-    while ((err == -EPERM || err == -ENOMEM) && size > LEAST_RING_BYTES)
+    while ((err == -EPERM || err == -ENOMEM) && size > MIN_RING_BYTES)
         err = open_rings(events, size /= 2);
     if (!err && size < wanted)
         log_note("locked memory is short: perf rings were shrunk to %zu KiB for each CPU",

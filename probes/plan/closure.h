@@ -7,40 +7,40 @@
 #include "probes/plan/linkage.h"
 #include "symbolize/x86/disassembly.h"
 
-struct body_part {
+struct closure_part {
     const struct module *module;
-    struct routine routine;
+    struct disassembly disassembly;
 };
 
 /* A way out that cannot be followed, or a jump back to the function's entry. */
-struct body_gap {
-    const struct body_part *part;
-    struct x86_instruction instruction; /* the last one that is sure to run on that way */
-    int32_t sp;                         /* from the return address, or FRAME_UNKNOWN */
-    const char *why;                    /* "a jump through a pointer" */
-    bool conditional;                   /* the instruction is a branch's target, outside the body */
+struct closure_gap {
+    const struct closure_part *part;
+    struct x86_instruction x86; /* the last one that is sure to run on that way */
+    int32_t sp;                 /* from the return address, or OFFSET_UNKNOWN */
+    const char *why;            /* "a jump through a pointer" */
+    bool conditional;           /* the instruction is a branch's target, outside the body */
 };
 
-struct body {
-    struct body_part *parts; /* the function itself first */
+struct closure {
+    struct closure_part *parts; /* the function itself first */
     size_t part_count;
-    struct body_gap *gaps;
+    struct closure_gap *gaps;
     size_t gap_count;
-    struct body_gap *recursions; /* from other parts, or through the PLT */
+    struct closure_gap *recursions; /* from other parts, or through the PLT */
     size_t recursion_count;
 };
 
 /* space may be NULL. -ENOENT, with no error text, if the function's own bounds are unknown. */
-int body_open(struct body *body, struct space *space, struct code_address function);
+int closure_open(struct closure *closure, struct space *space, struct code_address function);
 /* The same without tail calls, which become gaps: only code that no other function runs. */
-int body_open_own(struct body *body, struct code_address function);
-void body_close(struct body *body);
+int closure_open_own(struct closure *closure, struct code_address function);
+void closure_close(struct closure *closure);
 
 /* False for bytes that only decode as an instruction, and may be data. */
-static inline bool body_is_code(const struct body_part *part, const struct step *step)
+static inline bool closure_is_code(const struct closure_part *part, const struct instruction *insn)
 {
-    return part->routine.sound || step->reached;
+    return part->disassembly.sound || insn->reached;
 }
 
 /* True for a return instruction that goes back to the caller. */
-bool body_returns_at(const struct body_part *part, const struct step *step);
+bool closure_returns_at(const struct closure_part *part, const struct instruction *insn);

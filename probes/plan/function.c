@@ -2,6 +2,7 @@
 
 #include "compat/util/text.h"
 #include "probes/plan/timing.h"
+#include "symbolize/go/binary.h"
 
 static int append(struct plan *plan, struct site site, enum site_action action, const char *label)
 {
@@ -30,9 +31,9 @@ int function_plan_entry(struct plan *plan, const struct module *module,
 }
 
 /* The callee's returns are other callers' too, so a tail call is seen where it leaves. */
-static int append_gap(struct plan *plan, const struct body_gap *gap, const char *name)
+static int append_gap(struct plan *plan, const struct closure_gap *gap, const char *name)
 {
-    if (gap->instruction.probing == X86_UNPROBEABLE || gap->conditional)
+    if (gap->x86.probing == X86_UNPROBEABLE || gap->conditional)
         return error_set(ENOTSUP, "%s in %s leaves by %s that no probe can see; use another build",
                          name, gap->part->module->path, gap->why);
     return append(plan, timing_jump_site(gap), SITE_EMIT, name);
@@ -42,24 +43,24 @@ int function_plan_returns(struct plan *plan, const struct module *module,
                           const struct symbol *function)
 {
     size_t before = plan->count;
-    struct body body;
-    int err = body_open_own(&body, (struct code_address){module, function->address});
+    struct closure closure;
+    int err = closure_open_own(&closure, (struct code_address){module, function->address});
 
     if (err == -ENOENT)
         return error_set(ENOTSUP, "nothing in %s tells where %s ends; install its debug symbols",
                          module->path, function->name);
-    for (size_t p = 0; !err && p < body.part_count; p++) {
-        const struct body_part *part = &body.parts[p];
+    for (size_t p = 0; !err && p < closure.part_count; p++) {
+        const struct closure_part *part = &closure.parts[p];
 
-        for (size_t i = 0; !err && i < part->routine.count; i++) {
-            if (body_returns_at(part, &part->routine.steps[i]))
-                err = append(plan, timing_return_site(part, &part->routine.steps[i]), SITE_EMIT,
+        for (size_t i = 0; !err && i < part->disassembly.count; i++) {
+            if (closure_returns_at(part, &part->disassembly.insns[i]))
+                err = append(plan, timing_return_site(part, &part->disassembly.insns[i]), SITE_EMIT,
                              function->name);
         }
     }
-    for (size_t i = 0; !err && i < body.gap_count; i++)
-        err = append_gap(plan, &body.gaps[i], function->name);
-    body_close(&body);
+    for (size_t i = 0; !err && i < closure.gap_count; i++)
+        err = append_gap(plan, &closure.gaps[i], function->name);
+    closure_close(&closure);
     if (err)
         plan->count = before;
     return err ? err : (int)(plan->count - before);
@@ -67,9 +68,9 @@ int function_plan_returns(struct plan *plan, const struct module *module,
 
 static int plan_kernel(struct plan *plan, const struct function *function, bool timed)
 {
-    struct site enter = {.kind = PROBE_KERNEL, .kernel_name = function->kernel_name};
-    struct site leave = {.kind = PROBE_KERNEL_RETURN,
-                         .kernel_name = function->kernel_name,
+    struct site enter = {.at.kind = PROBE_KERNEL, .at.kernel_name = function->kernel_name};
+    struct site leave = {.at.kind = PROBE_KERNEL_RETURN,
+                         .at.kernel_name = function->kernel_name,
                          .args[0] = operand_register(CPU_AX),
                          .return_offset = -X86_WORD};
 
@@ -145,5 +146,28 @@ int function_plan(struct plan *plan, struct space *space, const struct function_
         plan->count = before;
     timing_close(&timing);
     function_list_clear(&list);
+    return err;
+}
+
+int function_plan_scheduler(struct plan *plan, bool *planned)
+{
+    struct module module = {0};
+    struct site *site;
+
+    *planned = true;
+    for (size_t i = 0; i < plan->count; i++) {
+        if (plan->sites[i].action == SITE_COROUTINE)
+            return 0;
+        if (plan->sites[i].in_coroutine)
+            module = plan->sites[i].at.module;
+    }
+    const struct symbol *execute =
+        module.file ? go_binary_function(go_binary_of(module.file), "runtime.execute") : NULL;
+    *planned = execute;
+    if (!execute)
+        return 0;
+    int err = function_plan_entry(plan, &module, execute, 1, &site);
+    if (!err)
+        site->action = SITE_COROUTINE;
     return err;
 }

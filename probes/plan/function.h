@@ -36,3 +36,9 @@ struct function_request {
  * A function that loops back to its entry gets the sites of a timed one even when it is not timed.
  */
 int function_plan(struct plan *plan, struct space *space, const struct function_request *request);
+
+/*
+ * If the plan times calls in coroutines, makes sure that it has a SITE_COROUTINE site where the
+ * scheduler switches them. Sets *planned to whether it has one.
+ */
+int function_plan_scheduler(struct plan *plan, bool *planned);

@@ -60,7 +60,7 @@ static size_t count_named(const struct symbol *symbols, size_t count, const char
 
 static bool is_callable(const char *name)
 {
-    return !routine_name_is_cold(name) && strncmp(name, "__pfx_", strlen("__pfx_")) &&
+    return !symbol_is_cold_part(name) && strncmp(name, "__pfx_", strlen("__pfx_")) &&
            strncmp(name, "__cfi_", strlen("__cfi_"));
 }
 

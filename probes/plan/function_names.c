@@ -8,7 +8,8 @@
 #include "compat/util/text.h"
 #include "probes/plan/go_calls.h"
 #include "symbolize/elf/demangle.h"
-#include "symbolize/elf/library.h"
+#include "symbolize/space/languages.h"
+#include "symbolize/space/library.h"
 
 struct query {
     struct function_list *list;
@@ -36,11 +37,11 @@ int function_list_add(struct function_list *list, const struct function *functio
         earlier->by_glob &= function->by_glob;
         return 0;
     }
-    if (list->count == FUNCTION_MOST_MATCHES)
+    if (list->count == FUNCTION_MAX_MATCHES)
         return error_set(E2BIG,
                          "%s brings the matches to more than the limit of %d functions; use a "
                          "narrower pattern",
-                         function->spec, FUNCTION_MOST_MATCHES);
+                         function->spec, FUNCTION_MAX_MATCHES);
 
     size_t *index = table_put(&list->seen, key, sizeof(key), sizeof(*index));
     struct function *added = index ? array_push(list->items, list->count) : NULL;
@@ -89,7 +90,7 @@ static bool is_clone_suffix(const char *suffix)
 
     for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
         if (strncmp(suffix, kinds[i], strlen(kinds[i])) == 0)
-            return !strstr(suffix, ".part.") && !routine_name_is_cold(suffix);
+            return !strstr(suffix, ".part.") && !symbol_is_cold_part(suffix);
     }
     return false;
 }
@@ -97,7 +98,7 @@ static bool is_clone_suffix(const char *suffix)
 static bool name_matches(const struct query *query, const char *name)
 {
     if (query->glob)
-        return fnmatch(query->name, name, 0) == 0 && !routine_name_is_cold(name);
+        return fnmatch(query->name, name, 0) == 0 && !symbol_is_cold_part(name);
     if (name[0] != query->name[0])
         return false;
 
@@ -142,7 +143,7 @@ static int add_symbol(struct query *query, const struct module *module, const st
     };
     int err = 0;
 
-    if (!query->glob && routine_name_is_cold(symbol->name))
+    if (!query->glob && symbol_is_cold_part(symbol->name))
         return error_set(EINVAL,
                          "%s is the seldom-run part of a function, and is never called; name the "
                          "function itself",
@@ -287,7 +288,7 @@ static bool open_unloaded(struct process *process, const char *lib, struct modul
 
     int fd =
         path[0] == '/' && strstr(basename(path), ".so") ? process_open_path(process, path) : -1;
-    return fd >= 0 && elf_file_open(fd, path, &module->file) == 0;
+    return fd >= 0 && language_open_file(fd, path, &module->file) == 0;
 }
 
 static int find_module(struct query *query, const char *lib)

@@ -5,7 +5,7 @@
 #include "probes/plan/linkage.h"
 
 /* Each function takes a few descriptors and BPF programs, and tens of milliseconds to detach. */
-#define FUNCTION_MOST_MATCHES 2000
+#define FUNCTION_MAX_MATCHES 2000
 
 struct function {
     struct code_address at;  /* without a module in the kernel */

@@ -6,8 +6,8 @@
 #include "compat/kernel/features.h"
 #include "compat/util/array.h"
 #include "compat/util/text.h"
-#include "symbolize/elf/library.h"
 #include "symbolize/go/binary.h"
+#include "symbolize/space/library.h"
 
 /* clang-format off */
 
@@ -89,7 +89,7 @@ static const char *find_use(const struct module *module, bool is_program, const 
 
 static const char *find_anywhere(const struct module *module, bool is_program)
 {
-    if (elf_file_go(module->file) || go_binary_suspected(module->file))
+    if (go_binary_of(module->file) || go_binary_suspected(module->file))
         return "the process runs Go code";
     for (const char *const *name = stack_walkers; *name; name++) {
         if (elf_file_export(module->file, *name))

@@ -64,7 +64,7 @@ static bool destinations_add(struct destinations *out, const struct module *modu
         if (out->items[i].module == module && out->items[i].address == address)
             return true;
     }
-    if (out->count == LINKAGE_MOST_DESTINATIONS)
+    if (out->count == LINKAGE_MAX_DESTINATIONS)
         return false;
     out->items[out->count++] = (struct code_address){module, address};
     return true;
@@ -77,7 +77,7 @@ static bool starts_function(struct elf_file *file, uint64_t address)
 
     if (elf_file_section(file, ".plt", &start, &size) && address - start < size)
         return false;
-    return routine_bounds(file, address, &start, &end) && start == address;
+    return disassembly_bounds(file, address, &start, &end) && start == address;
 }
 
 bool linkage_is_mapped(struct space *space, const struct module *module)
@@ -136,12 +136,12 @@ static bool find_choice(struct space *space, const struct module *owner, const s
 }
 
 /* Looking a function up in the vDSO takes the name of its version. */
-static bool names_vdso_version(struct elf_file *file, const struct routine *resolver)
+static bool names_vdso_version(struct elf_file *file, const struct disassembly *resolver)
 {
     static const char version[] = "LINUX_2.6";
 
     for (size_t i = 0; i < resolver->count; i++) {
-        const struct x86_memory *memory = &resolver->steps[i].instruction.memory;
+        const struct x86_memory *memory = &resolver->insns[i].x86.memory;
         size_t available;
         const uint8_t *bytes = memory->present && memory->base == CPU_IP
                                    ? elf_file_bytes(file, memory->offset, &available)
@@ -155,13 +155,13 @@ static bool names_vdso_version(struct elf_file *file, const struct routine *reso
 
 bool linkage_prefers_vdso(const struct module *module, const struct symbol *ifunc)
 {
-    struct routine resolver;
+    struct disassembly resolver;
 
-    if (routine_open(&resolver, module->file, ifunc->address) < 0)
+    if (disassembly_open(&resolver, module->file, ifunc->address) < 0)
         return false;
 
     bool found = names_vdso_version(module->file, &resolver);
-    routine_close(&resolver);
+    disassembly_close(&resolver);
     return found;
 }
 
@@ -171,21 +171,21 @@ bool linkage_prefers_vdso(const struct module *module, const struct symbol *ifun
  */
 static bool add_candidates(const struct module *module, uint64_t resolver, struct destinations *out)
 {
-    struct routine routine;
+    struct disassembly disassembly;
     size_t found = 0;
 
-    if (routine_open(&routine, module->file, resolver) < 0)
+    if (disassembly_open(&disassembly, module->file, resolver) < 0)
         return false;
 
-    bool complete = routine.sound && !names_vdso_version(module->file, &routine);
-    for (size_t i = 0; complete && i < routine.count; i++) {
-        const struct x86_instruction *instruction = &routine.steps[i].instruction;
+    bool complete = disassembly.sound && !names_vdso_version(module->file, &disassembly);
+    for (size_t i = 0; complete && i < disassembly.count; i++) {
+        const struct x86_instruction *instruction = &disassembly.insns[i].x86;
         const struct x86_memory *memory = &instruction->memory;
         bool takes_address = memory->present && !memory->accessed && memory->base == CPU_IP;
         uint64_t address = takes_address ? memory->offset : instruction->value;
 
         if (instruction->indirect ||
-            (x86_jumps_directly(instruction) && !routine_contains(&routine, address))) {
+            (x86_jumps_directly(instruction) && !disassembly_contains(&disassembly, address))) {
             complete = false;
         } else if ((takes_address || instruction->effect == X86_CONSTANT) &&
                    starts_function(module->file, address)) {
@@ -193,7 +193,7 @@ static bool add_candidates(const struct module *module, uint64_t resolver, struc
             found++;
         }
     }
-    routine_close(&routine);
+    disassembly_close(&disassembly);
     return complete && found;
 }
 

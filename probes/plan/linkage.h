@@ -4,7 +4,7 @@
 #include "symbolize/space/space.h"
 #include "symbolize/x86/decode.h"
 
-#define LINKAGE_MOST_DESTINATIONS 32
+#define LINKAGE_MAX_DESTINATIONS 32
 
 struct code_address {
     const struct module *module;
@@ -13,7 +13,7 @@ struct code_address {
 
 /* One place if the process has chosen; otherwise all that it can choose. None if unknown. */
 struct destinations {
-    struct code_address items[LINKAGE_MOST_DESTINATIONS];
+    struct code_address items[LINKAGE_MAX_DESTINATIONS];
     size_t count;
 };
 

@@ -50,16 +50,6 @@ static inline struct operand operand_load(struct operand pointer, int32_t offset
     return pointer;
 }
 
-/* A field within one word of a block, whose words take the place of the registers. */
-static inline struct operand operand_field(unsigned offset, uint8_t size)
-{
-    struct operand field = operand_register((enum cpu_register)(offset / sizeof(uint64_t)));
-
-    field.shift = offset % sizeof(uint64_t) * 8;
-    field.size = size;
-    return field;
-}
-
 /* A variable of the probed file, by link-time addresses: right at any load address. */
 static inline struct operand operand_global(uint64_t site, uint64_t variable, uint8_t size)
 {

@@ -21,7 +21,7 @@ const enum cpu_register placement_c_arguments[PLACEMENT_ARGUMENTS] = {CPU_DI, CP
 
 /* What each register holds at an instruction, in terms of the registers at the entry. */
 struct slide {
-    const struct step *step;
+    const struct instruction *insn;
     struct value {
         uint8_t origin; /* or X86_NO_REGISTER */
         int64_t offset;
@@ -31,8 +31,8 @@ struct slide {
 
 struct search {
     struct elf_file *file;
-    const struct routine *routine;
-    const struct step *entry;
+    const struct disassembly *disassembly;
+    const struct instruction *entry;
     struct go_call go;
     struct placement_needs needs;
 };
@@ -43,9 +43,9 @@ bool placement_single_steps(const struct x86_instruction *instruction)
            (instruction->probing != X86_EMULATED_PUSH || !feature_available(FEATURE_EMULATED_PUSH));
 }
 
-static struct slide slide_start(const struct step *entry)
+static struct slide slide_start(const struct instruction *entry)
 {
-    struct slide slide = {.step = entry};
+    struct slide slide = {.insn = entry};
 
     for (size_t i = 0; i < CPU_REGISTER_COUNT; i++)
         slide.values[i].origin = i;
@@ -59,12 +59,12 @@ static bool slide_unchanged(const struct slide *slide, uint8_t which)
 
 static void slide_advance(struct slide *slide)
 {
-    const struct step *step = slide->step++;
-    const struct x86_instruction *instruction = &step->instruction;
+    const struct instruction *insn = slide->insn++;
+    const struct x86_instruction *instruction = &insn->x86;
     struct value result = {.origin = X86_NO_REGISTER};
-    int32_t stored_at = instruction->effect == X86_PUSH ? slide->step->frame.sp
-                        : instruction->memory.written   ? step_stack_offset(step)
-                                                        : FRAME_UNKNOWN;
+    int32_t stored_at = instruction->effect == X86_PUSH ? slide->insn->frame.sp
+                        : instruction->memory.written   ? instruction_stack_offset(insn)
+                                                        : OFFSET_UNKNOWN;
 
     if (stored_at == -X86_WORD)
         slide->bp_saved = instruction->source == CPU_BP && slide_unchanged(slide, CPU_BP);
@@ -94,52 +94,53 @@ static struct operand slide_recover(const struct slide *slide, enum cpu_register
 }
 
 /* An access through a pointer may fault, or wait for a disk: the call must be seen before that. */
-static bool can_slide_over(const struct search *search, const struct step *step)
+static bool can_slide_over(const struct search *search, const struct instruction *insn)
 {
-    const struct x86_instruction *instruction = &step->instruction;
+    const struct x86_instruction *instruction = &insn->x86;
     const struct x86_memory *memory = &instruction->memory;
-    int32_t offset = step_stack_offset(step);
+    int32_t offset = instruction_stack_offset(insn);
 
     if (instruction->flow != X86_NEXT || instruction->effect > X86_PUSH)
         return false;
     if (!memory->present || !memory->accessed)
         return true;
-    if (offset != FRAME_UNKNOWN)
+    if (offset != OFFSET_UNKNOWN)
         return !memory->written || offset + memory->size <= 0 ||
-               (offset >= X86_WORD && search->go.in_go && !search->go.stack_arguments);
+               (offset >= X86_WORD && search->go.in_coroutine && !search->go.stack_arguments);
     return !memory->written && memory->index == X86_NO_REGISTER &&
            (memory->base == CPU_IP || (memory->thread_local && memory->base == X86_NO_REGISTER));
 }
 
 static void describe_go(const struct search *search, const struct slide *slide, struct site *site)
 {
-    site->in_go = true;
-    if (slide->step == search->go.check) {
-        site->goroutine = operand_register(search->go.goroutine_register);
-        site->skips[0] = (struct site_skip){operand_register(CPU_FLAGS), 1, UINT64_MAX};
-        site->skips[0].value.mask = FLAG_CARRY | FLAG_ZERO;
+    site->in_coroutine = true;
+    if (slide->insn == search->go.check) {
+        site->coroutine = operand_register(search->go.goroutine_register);
+        site->filters[0] = (struct site_filter){operand_register(CPU_FLAGS), 1, UINT64_MAX};
+        site->filters[0].value.mask = FLAG_CARRY | FLAG_ZERO;
     } else if (search->go.goroutine_in_r14) {
-        site->goroutine = slide_recover(slide, CPU_R14);
+        site->coroutine = slide_recover(slide, CPU_R14);
     }
 }
 
 /* Fills in the site. False if something that is needed is gone by this instruction. */
 static bool describe(const struct search *search, const struct slide *slide, struct site *site)
 {
-    const enum cpu_register *order = search->go.in_go ? go_call_arguments : placement_c_arguments;
-    const struct step *step = slide->step;
+    const enum cpu_register *order =
+        search->go.in_coroutine ? go_call_arguments : placement_c_arguments;
+    const struct instruction *insn = slide->insn;
 
-    if (step->instruction.probing == X86_UNPROBEABLE || step->frame.sp > 0 ||
-        step->frame.sp == FRAME_UNKNOWN || (search->needs.entry_stack && step->frame.sp != 0))
+    if (insn->x86.probing == X86_UNPROBEABLE || insn->frame.sp > 0 ||
+        insn->frame.sp == OFFSET_UNKNOWN || (search->needs.entry_stack && insn->frame.sp != 0))
         return false;
     *site = (struct site){
-        .kind = PROBE_USER,
-        .address = step->instruction.address,
-        .single_steps = placement_single_steps(&step->instruction),
-        .return_offset = -step->frame.sp,
-        .owns_frame = slide->bp_saved && step->frame.bp == -X86_WORD,
+        .at.kind = PROBE_USER,
+        .at.address = insn->x86.address,
+        .at.single_steps = placement_single_steps(&insn->x86),
+        .return_offset = -insn->frame.sp,
+        .owns_frame = slide->bp_saved && insn->frame.bp == -X86_WORD,
     };
-    if (search->go.in_go)
+    if (search->go.in_coroutine)
         describe_go(search, slide, site);
     for (int i = 0; i < PLACEMENT_ARGUMENTS; i++) {
         site->args[i] = search->go.stack_arguments
@@ -150,14 +151,14 @@ static bool describe(const struct search *search, const struct slide *slide, str
             return false;
     }
     return (site->owns_frame || slide_unchanged(slide, CPU_BP)) &&
-           (site->goroutine.present || !search->go.goroutine_in_r14);
+           (site->coroutine.present || !search->go.goroutine_in_r14);
 }
 
-static bool entered_only_from_above(const struct search *search, const struct step *last)
+static bool entered_only_from_above(const struct search *search, const struct instruction *last)
 {
-    for (const struct step *step = search->entry + 1; step <= last; step++) {
-        if (step->targeted ||
-            inbound_possible(search->file, search->routine, step->instruction.address))
+    for (const struct instruction *insn = search->entry + 1; insn <= last; insn++) {
+        if (insn->targeted ||
+            incoming_branch_possible(search->file, search->disassembly, insn->x86.address))
             return false;
     }
     return true;
@@ -166,16 +167,16 @@ static bool entered_only_from_above(const struct search *search, const struct st
 /* The first instruction that will do; with cheap, the first of those that is emulated. */
 static bool slide_to_site(const struct search *search, bool cheap, struct site *site)
 {
-    const struct step *end = search->routine->steps + search->routine->count;
+    const struct instruction *end = search->disassembly->insns + search->disassembly->count;
     struct slide slide = slide_start(search->entry);
 
-    while (!describe(search, &slide, site) || (cheap && site->single_steps)) {
-        if (slide.step + 1 == end || slide.step - search->entry == LONGEST_SLIDE ||
-            !can_slide_over(search, slide.step))
+    while (!describe(search, &slide, site) || (cheap && site->at.single_steps)) {
+        if (slide.insn + 1 == end || slide.insn - search->entry == LONGEST_SLIDE ||
+            !can_slide_over(search, slide.insn))
             return false;
         slide_advance(&slide);
     }
-    return entered_only_from_above(search, slide.step);
+    return entered_only_from_above(search, slide.insn);
 }
 
 /* The prologue runs again after the stack has grown, but only one pass gets through the check. */
@@ -183,15 +184,15 @@ static bool place_on_stack_check(const struct search *search, struct site *site)
 {
     struct slide slide = slide_start(search->entry);
 
-    while (slide.step < search->go.check)
+    while (slide.insn < search->go.check)
         slide_advance(&slide);
     return describe(search, &slide, site);
 }
 
-static bool jumps_to(const struct routine *routine, uint64_t from, uint64_t target)
+static bool jumps_to(const struct disassembly *disassembly, uint64_t from, uint64_t target)
 {
-    for (size_t i = 0; i < routine->count; i++) {
-        const struct x86_instruction *instruction = &routine->steps[i].instruction;
+    for (size_t i = 0; i < disassembly->count; i++) {
+        const struct x86_instruction *instruction = &disassembly->insns[i].x86;
 
         if (instruction->address >= from && x86_jumps_directly(instruction) &&
             (uint64_t)instruction->value == target)
@@ -202,72 +203,73 @@ static bool jumps_to(const struct routine *routine, uint64_t from, uint64_t targ
 
 static bool cold_part_jumps_to(const struct search *search, uint64_t target)
 {
-    for (size_t i = 0; i < search->routine->count; i++) {
-        const struct x86_instruction *instruction = &search->routine->steps[i].instruction;
-        struct routine cold;
+    for (size_t i = 0; i < search->disassembly->count; i++) {
+        const struct x86_instruction *instruction = &search->disassembly->insns[i].x86;
+        struct disassembly cold;
 
         if (!x86_jumps_directly(instruction) ||
-            routine_contains(search->routine, instruction->value))
+            disassembly_contains(search->disassembly, instruction->value))
             continue;
 
         const struct symbol *symbol = elf_file_function_at(search->file, instruction->value);
-        if (!symbol || !routine_name_is_cold(symbol->name) ||
-            routine_open(&cold, search->file, instruction->value) < 0)
+        if (!symbol || !symbol_is_cold_part(symbol->name) ||
+            disassembly_open(&cold, search->file, instruction->value) < 0)
             continue;
 
         bool found = jumps_to(&cold, cold.start, target);
-        routine_close(&cold);
+        disassembly_close(&cold);
         return found;
     }
     return false;
 }
 
-static bool all_targets_known(const struct routine *routine)
+static bool all_targets_known(const struct disassembly *disassembly)
 {
     bool switches = false, has_table = false;
 
-    for (size_t i = 0; i < routine->count; i++) {
-        switches |= routine->steps[i].switches;
-        has_table |= routine->steps[i].in_table;
+    for (size_t i = 0; i < disassembly->count; i++) {
+        switches |= disassembly->insns[i].switches;
+        has_table |= disassembly->insns[i].in_table;
     }
-    return routine->sound && (has_table || !switches);
+    return disassembly->sound && (has_table || !switches);
 }
 
 static bool sliding_wanted(const struct search *search)
 {
     const char *setting = getenv("OLDTRACE_NO_SLIDE");
 
-    return search->go.in_go || !setting || strcmp(setting, "1") != 0;
+    return search->go.in_coroutine || !setting || strcmp(setting, "1") != 0;
 }
 
 static bool place(const struct search *search, struct placement *placement)
 {
-    uint64_t entry = search->entry->instruction.address;
+    uint64_t entry = search->entry->x86.address;
     struct slide unmoved = slide_start(search->entry);
 
     if (search->go.check)
         return place_on_stack_check(search, &placement->site);
-    placement->loops = search->entry->in_table || jumps_to(search->routine, entry, entry) ||
+    placement->loops = search->entry->in_table || jumps_to(search->disassembly, entry, entry) ||
                        cold_part_jumps_to(search, entry);
-    if (!all_targets_known(search->routine))
+    if (!all_targets_known(search->disassembly))
         return describe(search, &unmoved, &placement->site);
     return (sliding_wanted(search) && slide_to_site(search, true, &placement->site)) ||
            slide_to_site(search, false, &placement->site);
 }
 
 /* Of a function whose end is unknown, only the first instruction can be trusted. */
-static int open_first_instruction(struct routine *routine, struct elf_file *file, uint64_t address)
+static int open_first_instruction(struct disassembly *disassembly, struct elf_file *file,
+                                  uint64_t address)
 {
     size_t available;
     const uint8_t *bytes = elf_file_bytes(file, address, &available);
 
-    routine_close(routine);
-    routine->steps = calloc(1, sizeof(*routine->steps));
-    if (!routine->steps)
+    disassembly_close(disassembly);
+    disassembly->insns = calloc(1, sizeof(*disassembly->insns));
+    if (!disassembly->insns)
         return error_no_memory();
-    routine->count = bytes && x86_decode(bytes, available, address, &routine->steps->instruction);
-    routine->start = address;
-    routine->end = address + routine->steps->instruction.length;
+    disassembly->count = bytes && x86_decode(bytes, available, address, &disassembly->insns->x86);
+    disassembly->start = address;
+    disassembly->end = address + disassembly->insns->x86.length;
     return 0;
 }
 
@@ -278,6 +280,8 @@ int placement_append(struct plan *plan, const struct site *site)
     if (!added)
         return error_no_memory();
     *added = *site;
+    if (site->in_coroutine)
+        added->coroutine_layout = go_call_layout(site->at.module.file);
     return 0;
 }
 
@@ -286,28 +290,28 @@ int placement_find(struct code_address function, const char *name, struct placem
 {
     const struct module *module = function.module;
     uint64_t address = function.address;
-    struct routine routine;
-    struct search search = {.file = module->file, .routine = &routine, .needs = needs};
-    int err = routine_open(&routine, module->file, address);
+    struct disassembly disassembly;
+    struct search search = {.file = module->file, .disassembly = &disassembly, .needs = needs};
+    int err = disassembly_open(&disassembly, module->file, address);
 
     *placement = (struct placement){0};
-    if (err == -ENOENT || (!err && !routine_step(&routine, address)))
-        err = open_first_instruction(&routine, module->file, address);
+    if (err == -ENOENT || (!err && !disassembly_at(&disassembly, address)))
+        err = open_first_instruction(&disassembly, module->file, address);
     if (!err)
-        err = routine_enter(&routine, address, FRAME_AT_ENTRY);
+        err = disassembly_enter(&disassembly, address, OFFSETS_AT_ENTRY);
     if (err)
         goto out;
 
-    search.entry = routine_step(&routine, address);
-    if (address == routine.start)
-        search.go = go_call_of(module->file, &routine);
+    search.entry = disassembly_at(&disassembly, address);
+    if (address == disassembly.start)
+        search.go = go_call_of(module->file, &disassembly);
     if (!search.entry || !place(&search, placement))
         err = error_set(ENOTSUP,
                         "%s starts with an instruction that the kernel cannot probe safely; trace "
                         "its caller instead",
                         name);
-    placement->site.module = *module;
+    placement->site.at.module = *module;
 out:
-    routine_close(&routine);
+    disassembly_close(&disassembly);
     return err;
 }

@@ -1,101 +1,139 @@
-/* What to probe and what each probe does. Making a plan touches nothing in the target. */
+/*
+ * A plan says what to probe and what each probe does. It is a list of sites, and making it touches
+ * nothing in the target.
+ *
+ * For example, timing a function takes one SITE_CALL_ENTER site at its entry, and a SITE_CALL_LEAVE
+ * site on each of its return instructions. The loader fits one BPF program to each site.
+ */
 #pragma once
 
-#include "probes/attach/probe_set.h"
 #include "probes/plan/operand.h"
 #include "symbolize/space/space.h"
 
 #define SITE_ARGS 8
-#define SITE_TEXTS 2
-#define SITE_SKIPS 3
+#define SITE_STRINGS 2
+#define SITE_FILTERS 3
+
+enum probe_kind {
+    PROBE_USER,
+    PROBE_USER_RETURN,
+    PROBE_KERNEL,
+    PROBE_KERNEL_RETURN,
+    PROBE_TRACEPOINT,
+};
+
+static inline bool probe_is_user(enum probe_kind kind)
+{
+    return kind == PROBE_USER || kind == PROBE_USER_RETURN;
+}
+
+/* Where a probe goes. */
+struct location {
+    enum probe_kind kind;
+    const char *kernel_name; /* of a kernel function or a tracepoint */
+
+    struct module module;
+    uint64_t address, semaphore; /* link-time addresses; semaphore is 0 if there is none */
+    /*
+     * If not 0, the semaphore is no USDT counter but a 64-bit sampling rate that is off at 0. The
+     * rate is then set to about this value while the site is probed (probes/attach/semaphore.h).
+     */
+    uint64_t semaphore_base;
+
+    bool single_steps; /* the kernel cannot emulate the instruction, so a hit is expensive */
+    bool shares_trap;  /* an earlier site is on the same instruction, and pays for the trap */
+};
 
 enum site_action {
-    /* Sends args and texts to user space, as a struct hit. */
+    /* Sends args and strings to user space, as a struct hit. */
     SITE_EMIT,
-    /* Counts a call of "texts[0].texts[1]", or of label if it has no texts. */
+    /* Counts a call of "strings[0].strings[1]", or of the label if the site has no strings. */
     SITE_COUNT,
-    /* Count and time a method, named as for SITE_COUNT. They nest on a thread, and a leave must
-     * have the same texts[1] pointer as its enter. */
+    /*
+     * These count and time a method, which is named as for SITE_COUNT. Calls nest on a thread, and
+     * a leave must see the same strings[1] pointer as its enter.
+     */
     SITE_METHOD_ENTER,
     SITE_METHOD_LEAVE,
-    /* Time a function. They pair by label and by the place of the return address. An enter's
-     * args[0..5] are the arguments, and a leave's args[0] is the result. */
+    /*
+     * These time a function. A leave belongs to the enter that has the same label and its return
+     * address in the same place. An enter's args[0..5] are the arguments; a leave's args[0] is the
+     * result.
+     */
     SITE_CALL_ENTER,
     SITE_CALL_LEAVE,
-    /* Notes that this thread now runs the goroutine args[0]. */
-    SITE_GOROUTINE,
-    /* An allocation; see enum alloc_arg. texts[0], if present, names its class. Two of these may
-     * share an address: each runs, with its own operands and skips. */
+    /* Notes that this thread now runs the coroutine args[0]. */
+    SITE_COROUTINE,
+    /* Records an allocation. Its args are enum alloc_arg, and strings[0] may name its class. */
     SITE_ALLOC,
-    /* Sends an allocation's ALLOC_SIZE, ALLOC_KIND and walked stack. Its probe is in the target
-     * only during a glimpse (probes/attach/glimpse.h). */
-    SITE_GLIMPSE,
 };
 
 enum alloc_arg {
     ALLOC_SIZE,
-    ALLOC_FACTOR, /* multiplies the size, if present */
-    ALLOC_KIND,   /* allocations are summed apart for each value of it */
-    ALLOC_EXTRA,  /* a second sum, for the runtime's own use */
-    ALLOC_DEDUCT, /* with a block only: the bytes are SIZE * (FACTOR - DEDUCT) */
-    /* Likewise: a kind gets ALLOC_FIRST_IN_EPOCH whenever its OWNER comes with a new EPOCH. */
-    ALLOC_OWNER,
-    ALLOC_EPOCH,
+    ALLOC_FACTOR, /* if present, it multiplies the size */
+    ALLOC_KIND,   /* allocations are aggregated separately for each value of it */
+    ALLOC_EXTRA,  /* a second value to add up, for the runtime's own use */
 };
 
-/* A string in the target; 249 bytes or a few more are kept. Without a length it ends at its NUL. */
-struct site_text {
+/* A string in the target, of which about 250 bytes are kept. With no length, it ends at its NUL. */
+struct site_string {
     struct operand pointer, length;
 };
 
-/* A hit is ignored if low <= value <= high, unsigned. */
-struct site_skip {
+/* A hit is ignored if low <= value <= high, compared as unsigned numbers. */
+struct site_filter {
     struct operand value;
     uint64_t low, high;
 };
 
+/* Where a coroutine's own structure keeps these values. An offset of 0 is not known. */
+struct coroutine_layout {
+    uint16_t id_offset, stack_top_offset, status_offset;
+    uint8_t dead_status;
+};
+
 struct site {
-    enum site_action action;
-    enum probe_kind kind;
-    struct module module;        /* of a user probe */
-    uint64_t address, semaphore; /* link-time */
-    const char *kernel_name;     /* of a kernel probe or tracepoint */
-    const char *label;           /* interned */
-    int tag;                     /* for whoever planned the site */
-    bool single_steps;           /* the kernel cannot emulate this instruction: a dear hit */
-    bool shares_trap;            /* with an earlier site, whose hits pay for it */
+    struct location at;
+    const char *label; /* interned */
+    int tag;           /* for the use of whoever planned the site */
 
     struct operand args[SITE_ARGS];
-    bool extra_is_size; /* ALLOC_EXTRA is the same as ALLOC_SIZE, and need not be read again */
-    bool stackless;     /* its stack is of no use, so BPF does not walk it */
-    /* If present, the address of ALLOC_BLOCK_WORDS words, which are read at once. ALLOC_FACTOR,
-     * ALLOC_DEDUCT, ALLOC_KIND and ALLOC_EPOCH are then each an operand_field() of those. */
-    struct operand block;
-    struct site_text texts[SITE_TEXTS];
-    struct site_skip skips[SITE_SKIPS];
+    struct site_string strings[SITE_STRINGS];
+    struct site_filter filters[SITE_FILTERS];
 
-    /* The return address is at sp + return_offset: -8 for a return probe. */
+    /* The return address is at sp + return_offset. That is -8 for a return probe. */
     int32_t return_offset;
-    /* bp is this function's own frame pointer already, no longer its caller's. */
+    /* The function has set up its frame pointer, so bp no longer holds its caller's. */
     bool owns_frame;
 
-    /* A SITE_CALL_ENTER that one call can reach again: hits are ignored while that call is open. */
-    bool reenters;
-    /* A SITE_CALL_LEAVE at a tail jump that cannot be followed: the call ends, with no time. */
-    bool untimed;
-    /* Recursion by tail calls. On a leave, which sits on a jump back to the entry: the call stays
-     * open. On an enter: after such a jump, the hit counts as a call but starts no new time. */
-    bool continues;
+    /*
+     * Where coroutines move between threads, a call belongs to its coroutine. If the operand is
+     * absent, that is the last one seen on the thread, by SITE_COROUTINE or any site that has it.
+     */
+    bool in_coroutine;
+    struct operand coroutine;
+    struct coroutine_layout coroutine_layout;
 
-    /* In Go code, calls belong to a goroutine. If this operand is absent, it is the one that
-     * SITE_GOROUTINE, or an earlier site that had the operand, last saw on the thread. */
-    bool in_go;
-    struct operand goroutine;
+    enum site_action action;
+    union {
+        struct {
+            /* A loop leads back to this site, so hits are ignored while the call is open. */
+            bool reenters;
+            /* The function tail-calls itself. Such a hit counts as a call, but starts no timer. */
+            bool continues;
+        } enter; /* SITE_CALL_ENTER */
+        struct {
+            /* The site is a tail call that cannot be followed: the call ends, and gets no time. */
+            bool untimed;
+            /* The site is a tail call to the function itself: the call stays open. */
+            bool continues;
+        } leave; /* SITE_CALL_LEAVE */
+    };
 };
 
 static inline bool site_is_user(const struct site *site)
 {
-    return site->kind == PROBE_USER || site->kind == PROBE_USER_RETURN;
+    return probe_is_user(site->at.kind);
 }
 
 /* A zeroed plan is empty. */
@@ -108,12 +146,12 @@ struct plan {
 struct site *plan_add(struct plan *plan);
 void plan_clear(struct plan *plan);
 
-/* One hit of a SITE_EMIT site. */
+/* One hit of a site, with the values of its operands. */
 struct hit {
     const struct site *site;
     uint64_t time_ns;
     pid_t pid, tid;
     uint64_t args[SITE_ARGS];
-    const char *texts[SITE_TEXTS]; /* interned; "" if absent, "[unreadable]" if not readable */
-    bool faulted;                  /* a load of some operand failed, and gave 0 */
+    const char *strings[SITE_STRINGS]; /* interned; "" if absent, "[unreadable]" after a fault */
+    bool faulted;                      /* some operand could not be read, and is 0 */
 };

@@ -43,48 +43,49 @@ void timing_close(struct timing *timing)
 static int add_site(struct timing *timing, struct site site, enum site_action action,
                     const char *label)
 {
-    uint64_t key[] = {(uintptr_t)site.module.file, site.address, (uintptr_t)label, action};
-    uint64_t trap[] = {(uintptr_t)site.module.file, site.address, site.kind};
+    uint64_t key[] = {(uintptr_t)site.at.module.file, site.at.address, (uintptr_t)label, action};
+    uint64_t trap[] = {(uintptr_t)site.at.module.file, site.at.address, site.at.kind};
 
     if (table_get(&timing->probed, key, sizeof(key)))
         return 0;
     site.action = action;
     site.label = label;
-    site.shares_trap = table_get(&timing->probed, trap, sizeof(trap));
+    site.at.shares_trap = table_get(&timing->probed, trap, sizeof(trap));
     if (!table_put(&timing->probed, trap, sizeof(trap), 0))
         return error_no_memory();
     return table_put(&timing->probed, key, sizeof(key), 0) ? placement_append(timing->plan, &site)
                                                            : error_no_memory();
 }
 
-static struct site site_on(const struct body_part *part, const struct x86_instruction *instruction)
+static struct site site_on(const struct closure_part *part,
+                           const struct x86_instruction *instruction)
 {
-    struct go_call go = go_call_of(part->module->file, &part->routine);
+    struct go_call go = go_call_of(part->module->file, &part->disassembly);
 
     return (struct site){
-        .kind = PROBE_USER,
-        .module = *part->module,
-        .address = instruction->address,
-        .single_steps = placement_single_steps(instruction),
-        .in_go = go.in_go,
-        .goroutine = go.goroutine_in_r14 ? operand_register(CPU_R14) : (struct operand){0},
+        .at.kind = PROBE_USER,
+        .at.module = *part->module,
+        .at.address = instruction->address,
+        .at.single_steps = placement_single_steps(instruction),
+        .in_coroutine = go.in_coroutine,
+        .coroutine = go.goroutine_in_r14 ? operand_register(CPU_R14) : (struct operand){0},
     };
 }
 
-struct site timing_return_site(const struct body_part *part, const struct step *step)
+struct site timing_return_site(const struct closure_part *part, const struct instruction *insn)
 {
-    struct site site = site_on(part, &step->instruction);
+    struct site site = site_on(part, &insn->x86);
 
-    site.args[0] =
-        site.in_go ? go_call_result(part->module->file, &part->routine) : operand_register(CPU_AX);
+    site.args[0] = site.in_coroutine ? go_call_result(part->module->file, &part->disassembly)
+                                     : operand_register(CPU_AX);
     return site;
 }
 
-struct site timing_jump_site(const struct body_gap *jump)
+struct site timing_jump_site(const struct closure_gap *jump)
 {
-    struct site site = site_on(jump->part, &jump->instruction);
+    struct site site = site_on(jump->part, &jump->x86);
 
-    site.return_offset = jump->sp == FRAME_UNKNOWN ? 0 : -jump->sp;
+    site.return_offset = jump->sp == OFFSET_UNKNOWN ? 0 : -jump->sp;
     return site;
 }
 
@@ -100,9 +101,9 @@ static int plan_uretprobe(struct timing *timing, const struct function *function
     if (entry.loops)
         return error_set(ENOTSUP, "it loops back to its entry");
 
-    struct site leave = {.kind = PROBE_USER_RETURN,
-                         .module = entry.site.module,
-                         .address = entry.site.address,
+    struct site leave = {.at.kind = PROBE_USER_RETURN,
+                         .at.module = entry.site.at.module,
+                         .at.address = entry.site.at.address,
                          .args[0] = operand_register(CPU_AX),
                          .return_offset = -X86_WORD};
     return add_site(timing, leave, SITE_CALL_LEAVE, function->label)
@@ -119,7 +120,7 @@ static int follow_goroutines(struct timing *timing, const struct module *module)
     if (table_get(&timing->probed, &key, sizeof(key)))
         return 0;
 
-    const struct symbol *execute = go_binary_function(elf_file_go(module->file), name);
+    const struct symbol *execute = go_binary_function(go_binary_of(module->file), name);
     if (!execute)
         return error_set(ENOTSUP,
                          "%s has no %s, so its goroutines cannot be followed; `oldtrace calls "
@@ -132,7 +133,7 @@ static int follow_goroutines(struct timing *timing, const struct module *module)
         return err;
     if (!table_put(&timing->probed, &key, sizeof(key), 0))
         return error_no_memory();
-    return add_site(timing, entry.site, SITE_GOROUTINE, text_format("%s", name));
+    return add_site(timing, entry.site, SITE_COROUTINE, text_format("%s", name));
 }
 
 struct survey {
@@ -141,19 +142,19 @@ struct survey {
     bool lacks_goroutine; /* at some return */
 };
 
-static struct survey survey_body(const struct body *body)
+static struct survey survey_closure(const struct closure *closure)
 {
     struct survey survey = {0};
 
-    for (const struct body_part *part = body->parts; part < body->parts + body->part_count;
-         part++) {
-        bool has_goroutine = go_call_of(part->module->file, &part->routine).goroutine_in_r14;
+    for (const struct closure_part *part = closure->parts;
+         part < closure->parts + closure->part_count; part++) {
+        bool has_goroutine = go_call_of(part->module->file, &part->disassembly).goroutine_in_r14;
 
-        for (size_t i = 0; i < part->routine.count; i++) {
-            const struct step *step = &part->routine.steps[i];
+        for (size_t i = 0; i < part->disassembly.count; i++) {
+            const struct instruction *insn = &part->disassembly.insns[i];
 
-            survey.calls |= step->instruction.flow == X86_CALL;
-            if (body_returns_at(part, step)) {
+            survey.calls |= insn->x86.flow == X86_CALL;
+            if (closure_returns_at(part, insn)) {
                 survey.returns++;
                 survey.lacks_goroutine |= !has_goroutine;
             }
@@ -163,18 +164,18 @@ static struct survey survey_body(const struct body *body)
 }
 
 static int add_returns(struct timing *timing, const struct function *function,
-                       const struct body *body, bool in_go)
+                       const struct closure *closure, bool in_coroutine)
 {
     int err = 0;
 
-    for (const struct body_part *part = body->parts; part < body->parts + body->part_count;
-         part++) {
-        for (size_t i = 0; !err && i < part->routine.count; i++) {
-            if (!body_returns_at(part, &part->routine.steps[i]))
+    for (const struct closure_part *part = closure->parts;
+         part < closure->parts + closure->part_count; part++) {
+        for (size_t i = 0; !err && i < part->disassembly.count; i++) {
+            if (!closure_returns_at(part, &part->disassembly.insns[i]))
                 continue;
 
-            struct site site = timing_return_site(part, &part->routine.steps[i]);
-            site.in_go = in_go;
+            struct site site = timing_return_site(part, &part->disassembly.insns[i]);
+            site.in_coroutine = in_coroutine;
             err = add_site(timing, site, SITE_CALL_LEAVE, function->label);
         }
     }
@@ -182,21 +183,21 @@ static int add_returns(struct timing *timing, const struct function *function,
 }
 
 static int add_jumps(struct timing *timing, const struct function *function,
-                     const struct body *body, const struct site *entry)
+                     const struct closure *closure, const struct site *entry)
 {
-    size_t count = body->gap_count + (entry->continues ? body->recursion_count : 0);
+    size_t count = closure->gap_count + (entry->enter.continues ? closure->recursion_count : 0);
     int err = 0;
 
     for (size_t i = 0; !err && i < count; i++) {
-        bool is_gap = i < body->gap_count;
-        const struct body_gap *jump =
-            is_gap ? &body->gaps[i] : &body->recursions[i - body->gap_count];
+        bool is_gap = i < closure->gap_count;
+        const struct closure_gap *jump =
+            is_gap ? &closure->gaps[i] : &closure->recursions[i - closure->gap_count];
         struct site site = timing_jump_site(jump);
 
-        site.in_go = entry->in_go;
-        site.untimed = is_gap;
-        site.continues = !is_gap;
-        if (jump->instruction.probing != X86_UNPROBEABLE)
+        site.in_coroutine = entry->in_coroutine;
+        site.leave.untimed = is_gap;
+        site.leave.continues = !is_gap;
+        if (jump->x86.probing != X86_UNPROBEABLE)
             err = add_site(timing, site, SITE_CALL_LEAVE, function->label);
     }
     return err;
@@ -212,52 +213,52 @@ static int refuse(const struct timing *timing, const struct function *function, 
 }
 
 static int plan_returns(struct timing *timing, const struct function *function,
-                        const struct body *body, const char *objection)
+                        const struct closure *closure, const char *objection)
 {
-    struct survey survey = survey_body(body);
+    struct survey survey = survey_closure(closure);
     struct placement entry;
 
-    if (body->gap_count && !survey.returns)
-        return refuse(timing, function, text_format("it leaves by %s", body->gaps[0].why),
+    if (closure->gap_count && !survey.returns)
+        return refuse(timing, function, text_format("it leaves by %s", closure->gaps[0].why),
                       objection);
 
     int err = placement_find(function->at, function->label,
                              (struct placement_needs){.arguments = timing->arguments}, &entry);
     if (err)
         return err;
-    entry.site.reenters = entry.loops;
-    entry.site.continues = !entry.loops && body->recursion_count;
+    entry.site.enter.reenters = entry.loops;
+    entry.site.enter.continues = !entry.loops && closure->recursion_count;
 
     /* Go moves a stack only during a call, so without one the stack pointer tells calls apart. */
-    if (entry.site.in_go && (survey.lacks_goroutine || !entry.site.goroutine.present)) {
-        entry.site.in_go = survey.calls;
+    if (entry.site.in_coroutine && (survey.lacks_goroutine || !entry.site.coroutine.present)) {
+        entry.site.in_coroutine = survey.calls;
         err = survey.calls ? follow_goroutines(timing, function->at.module) : 0;
     }
     if (!err)
-        err = add_returns(timing, function, body, entry.site.in_go);
+        err = add_returns(timing, function, closure, entry.site.in_coroutine);
     if (!err)
-        err = add_jumps(timing, function, body, &entry.site);
+        err = add_jumps(timing, function, closure, &entry.site);
     if (!err)
         err = add_site(timing, entry.site, SITE_CALL_ENTER, function->label);
-    if (!err && body->gap_count && !function->by_glob)
+    if (!err && closure->gap_count && !function->by_glob)
         log_warning("%s can leave by %s; calls that do so are counted, but not timed",
-                    function->label, body->gaps[0].why);
+                    function->label, closure->gaps[0].why);
     return err;
 }
 
 int timing_plan(struct timing *timing, const struct function *function)
 {
     const char *objection = uretprobe_objection(&timing->check, function->at);
-    struct body body;
-    int err = body_open(&body, timing->space, function->at);
+    struct closure closure;
+    int err = closure_open(&closure, timing->space, function->at);
 
     if (err && err != -ENOENT)
         return err;
 
     bool bounded = !err;
-    if (objection && (!bounded || body.gap_count))
-        objection = uretprobe_last_objection(&timing->check, function->at, &body);
-    if (!objection && body.recursion_count)
+    if (objection && (!bounded || closure.gap_count))
+        objection = uretprobe_last_objection(&timing->check, function->at, &closure);
+    if (!objection && closure.recursion_count)
         objection = "it can recurse";
     if (!objection) {
         err = plan_uretprobe(timing, function);
@@ -265,9 +266,9 @@ int timing_plan(struct timing *timing, const struct function *function)
     }
     if (objection) {
         log_verbose("%s gets no uretprobe: %s", function->label, objection);
-        err = bounded ? plan_returns(timing, function, &body, objection)
+        err = bounded ? plan_returns(timing, function, &closure, objection)
                       : refuse(timing, function, "nothing tells where it ends", objection);
     }
-    body_close(&body);
+    closure_close(&closure);
     return err;
 }

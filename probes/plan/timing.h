@@ -25,6 +25,6 @@ void timing_close(struct timing *timing);
 int timing_plan(struct timing *timing, const struct function *function);
 
 /* The probe on a return instruction of a part, with all but its action and label. */
-struct site timing_return_site(const struct body_part *part, const struct step *step);
+struct site timing_return_site(const struct closure_part *part, const struct instruction *insn);
 /* The same on a jump that leaves a part, where there is no result yet. */
-struct site timing_jump_site(const struct body_gap *jump);
+struct site timing_jump_site(const struct closure_gap *jump);

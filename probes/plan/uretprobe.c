@@ -33,7 +33,7 @@ static const int64_t harmful_syscalls[] = {
 
 void uretprobe_check_close(struct uretprobe_check *check)
 {
-    table_clear(&check->routines);
+    table_clear(&check->verdicts);
 }
 
 static struct verdict *verdict_of(struct uretprobe_check *check, const struct module *module,
@@ -41,12 +41,12 @@ static struct verdict *verdict_of(struct uretprobe_check *check, const struct mo
 {
     uint64_t key[] = {(uintptr_t)module->file, address};
 
-    return table_put(&check->routines, key, sizeof(key), sizeof(struct verdict));
+    return table_put(&check->verdicts, key, sizeof(key), sizeof(struct verdict));
 }
 
 int uretprobe_check_note(struct uretprobe_check *check, struct code_address function)
 {
-    struct body body;
+    struct closure closure;
 
     if (!check->exposure.anywhere && check->space &&
         !linkage_is_mapped(check->space, function.module))
@@ -59,15 +59,15 @@ int uretprobe_check_note(struct uretprobe_check *check, struct code_address func
         return error_no_memory();
     verdict->timed = true;
 
-    int err = body_open(&body, check->space, function);
-    for (size_t i = 1; !err && i < body.part_count; i++) {
-        verdict = verdict_of(check, body.parts[i].module, body.parts[i].routine.start);
+    int err = closure_open(&closure, check->space, function);
+    for (size_t i = 1; !err && i < closure.part_count; i++) {
+        verdict = verdict_of(check, closure.parts[i].module, closure.parts[i].disassembly.start);
         if (verdict)
             verdict->shared = true;
         else
             err = error_no_memory();
     }
-    body_close(&body);
+    closure_close(&closure);
     return err == -ENOENT ? 0 : err;
 }
 
@@ -109,12 +109,13 @@ static const char *judge_call(struct uretprobe_check *check, const struct module
     return objection;
 }
 
-static bool syscall_is_harmless(const struct routine *routine, const struct step *call)
+static bool syscall_is_harmless(const struct disassembly *disassembly,
+                                const struct instruction *call)
 {
-    const struct step *step = call;
+    const struct instruction *insn = call;
 
-    while (step > routine->steps && !step->targeted && call - step < LOOK_BACK) {
-        const struct x86_instruction *instruction = &(--step)->instruction;
+    while (insn > disassembly->insns && !insn->targeted && call - insn < LOOK_BACK) {
+        const struct x86_instruction *instruction = &(--insn)->x86;
 
         if (instruction->flow != X86_NEXT || instruction->effect > X86_LEAVE)
             return false;
@@ -129,15 +130,15 @@ static bool syscall_is_harmless(const struct routine *routine, const struct step
     return false;
 }
 
-static bool touches_return_address(const struct step *step)
+static bool touches_return_address(const struct instruction *insn)
 {
-    const struct x86_instruction *instruction = &step->instruction;
-    int32_t offset = step_stack_offset(step);
-    struct frame after = step_frame_after(step);
+    const struct x86_instruction *instruction = &insn->x86;
+    int32_t offset = instruction_stack_offset(insn);
+    struct stack_offsets after = instruction_frame_after(insn);
     bool reads_saved_bp = offset == -X86_WORD && instruction->memory.base == CPU_BP &&
-                          step->frame.bp == -X86_WORD && instruction->memory.accessed;
+                          insn->frame.bp == -X86_WORD && instruction->memory.accessed;
     bool copies_sp = instruction->effect == X86_COPY && instruction->source == CPU_SP &&
-                     step->frame.sp == 0 && instruction->value == 0;
+                     insn->frame.sp == 0 && instruction->value == 0;
 
     if (x86_writes(instruction, CPU_SP))
         return after.sp > 0;
@@ -145,61 +146,63 @@ static bool touches_return_address(const struct step *step)
 }
 
 /* Aligning sp and alloca lose its distance from the return address, but stay on this stack. */
-static bool may_change_stacks(const struct step *step)
+static bool may_change_stacks(const struct instruction *insn)
 {
-    const struct x86_instruction *instruction = &step->instruction;
+    const struct x86_instruction *instruction = &insn->x86;
 
     if (instruction->flow == X86_RETURN)
-        return step->frame.sp != 0;
-    if (!x86_writes(instruction, CPU_SP) || step_frame_after(step).sp != FRAME_UNKNOWN)
+        return insn->frame.sp != 0;
+    if (!x86_writes(instruction, CPU_SP) || instruction_frame_after(insn).sp != OFFSET_UNKNOWN)
         return false;
     if (instruction->effect == X86_COPY)
         return instruction->source != CPU_SP;
-    return step->frame.bp == FRAME_UNKNOWN || instruction->effect != X86_PLAIN ||
+    return insn->frame.bp == OFFSET_UNKNOWN || instruction->effect != X86_PLAIN ||
            instruction->memory.present;
 }
 
-static const char *judge_stack_use(const struct routine *routine, const struct step *step)
+static const char *judge_stack_use(const struct disassembly *disassembly,
+                                   const struct instruction *insn)
 {
-    if (step->instruction.effect == X86_SYSCALL && !syscall_is_harmless(routine, step))
+    if (insn->x86.effect == X86_SYSCALL && !syscall_is_harmless(disassembly, insn))
         return "it can make a system call that may not return once";
-    if (touches_return_address(step))
+    if (touches_return_address(insn))
         return "it can read a return address";
-    return may_change_stacks(step) ? "it may change stacks" : NULL;
+    return may_change_stacks(insn) ? "it may change stacks" : NULL;
 }
 
-static const char *judge_step(struct uretprobe_check *check, const struct body_part *part,
-                              const struct step *step, int depth)
+static const char *judge_instruction(struct uretprobe_check *check, const struct closure_part *part,
+                                     const struct instruction *insn, int depth)
 {
-    const struct x86_instruction *instruction = &step->instruction;
+    const struct x86_instruction *instruction = &insn->x86;
 
     if (instruction->flow == X86_CALL)
         return judge_call(check, part->module, instruction, depth);
-    if (x86_jumps_indirectly(instruction) && !step->switches &&
+    if (x86_jumps_indirectly(instruction) && !insn->switches &&
         !linkage_slot(part->module->file, instruction))
         return "it can jump through a pointer";
-    return judge_stack_use(&part->routine, step);
+    return judge_stack_use(&part->disassembly, insn);
 }
 
-static const char *judge_part(struct uretprobe_check *check, const struct body_part *part,
+static const char *judge_part(struct uretprobe_check *check, const struct closure_part *part,
                               int depth)
 {
     const char *objection = NULL;
 
-    if (!part->routine.sound || part->routine.irregular)
+    if (!part->disassembly.sound || part->disassembly.irregular)
         return "its stack cannot be followed";
-    for (size_t i = 0; !objection && i < part->routine.count; i++)
-        objection = judge_step(check, part, &part->routine.steps[i], depth);
+    for (size_t i = 0; !objection && i < part->disassembly.count; i++)
+        objection = judge_instruction(check, part, &part->disassembly.insns[i], depth);
     return objection;
 }
 
-static const char *judge_body(struct uretprobe_check *check, const struct body *body, int depth)
+static const char *judge_closure(struct uretprobe_check *check, const struct closure *closure,
+                                 int depth)
 {
-    const char *objection = body->gap_count ? "it has an exit that cannot be followed" : NULL;
+    const char *objection = closure->gap_count ? "it has an exit that cannot be followed" : NULL;
 
-    for (size_t i = 0; !objection && i < body->part_count; i++) {
-        const struct body_part *part = &body->parts[i];
-        const struct verdict *verdict = verdict_of(check, part->module, part->routine.start);
+    for (size_t i = 0; !objection && i < closure->part_count; i++) {
+        const struct closure_part *part = &closure->parts[i];
+        const struct verdict *verdict = verdict_of(check, part->module, part->disassembly.start);
 
         objection = i > 0 && verdict && verdict->timed ? "it can jump to a function that is timed"
                                                        : judge_part(check, part, depth);
@@ -220,7 +223,7 @@ static bool is_trusted(const struct uretprobe_check *check, struct code_address 
 static const char *judge(struct uretprobe_check *check, struct code_address function, int depth)
 {
     struct verdict *verdict = verdict_of(check, function.module, function.address);
-    struct body body;
+    struct closure closure;
 
     if (is_trusted(check, function, depth))
         return NULL;
@@ -232,10 +235,10 @@ static const char *judge(struct uretprobe_check *check, struct code_address func
         return verdict->objection;
 
     verdict->open = true;
-    verdict->objection = body_open(&body, check->space, function) < 0
+    verdict->objection = closure_open(&closure, check->space, function) < 0
                              ? "it can reach code whose end is unknown"
-                             : judge_body(check, &body, depth);
-    body_close(&body);
+                             : judge_closure(check, &closure, depth);
+    closure_close(&closure);
     verdict->open = false;
     verdict->judged = true;
     return verdict->objection;
@@ -255,19 +258,20 @@ const char *uretprobe_objection(struct uretprobe_check *check, struct code_addre
 }
 
 const char *uretprobe_last_objection(struct uretprobe_check *check, struct code_address function,
-                                     const struct body *body)
+                                     const struct closure *closure)
 {
     if (check->exposure.anywhere || check->exposure.in_callees)
         return check->exposure.anywhere ?: check->exposure.in_callees;
-    if (!body->part_count)
+    if (!closure->part_count)
         return "its code cannot be checked";
 
-    for (const struct body_part *part = body->parts; part < body->parts + body->part_count;
-         part++) {
-        if (!part->routine.sound || part->routine.irregular)
+    for (const struct closure_part *part = closure->parts;
+         part < closure->parts + closure->part_count; part++) {
+        if (!part->disassembly.sound || part->disassembly.irregular)
             return "its stack cannot be followed";
-        for (size_t i = 0; i < part->routine.count; i++) {
-            const char *objection = judge_stack_use(&part->routine, &part->routine.steps[i]);
+        for (size_t i = 0; i < part->disassembly.count; i++) {
+            const char *objection =
+                judge_stack_use(&part->disassembly, &part->disassembly.insns[i]);
 
             if (objection)
                 return objection;

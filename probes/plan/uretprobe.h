@@ -11,7 +11,7 @@
 struct uretprobe_check {
     struct space *space;
     struct exposure exposure;
-    struct table routines;
+    struct table verdicts;
 };
 
 void uretprobe_check_close(struct uretprobe_check *check);
@@ -25,4 +25,4 @@ const char *uretprobe_objection(struct uretprobe_check *check, struct code_addre
  * passes if nothing that it could reach is a danger, though deep recursion may then lose returns.
  */
 const char *uretprobe_last_objection(struct uretprobe_check *check, struct code_address function,
-                                     const struct body *body);
+                                     const struct closure *closure);

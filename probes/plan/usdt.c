@@ -38,8 +38,9 @@ static bool already_planned(const struct plan *plan, size_t first, const struct 
     for (size_t i = first; i < plan->count; i++) {
         const struct site *other = &plan->sites[i];
 
-        if (other->address == site->address && other->module.file == site->module.file &&
-            other->label == site->label && other->action == site->action)
+        if (other->at.address == site->at.address &&
+            other->at.module.file == site->at.module.file && other->label == site->label &&
+            other->action == site->action)
             return true;
     }
     return false;
@@ -49,10 +50,10 @@ static struct site site_of(const struct module *module, const struct usdt_note *
                            enum site_action action)
 {
     return (struct site){.action = action,
-                         .kind = PROBE_USER,
-                         .module = *module,
-                         .address = note->address,
-                         .semaphore = note->semaphore,
+                         .at.kind = PROBE_USER,
+                         .at.module = *module,
+                         .at.address = note->address,
+                         .at.semaphore = note->semaphore,
                          .label = note_label(note)};
 }
 
@@ -78,7 +79,7 @@ static bool find_symbol(void *file, const char *name, uint64_t *address)
 
 static int read_arguments(struct site *site, const struct usdt_note *note, unsigned needed)
 {
-    struct usdt_scope scope = {note->address, find_symbol, site->module.file};
+    struct usdt_scope scope = {note->address, find_symbol, site->at.module.file};
 
     usdt_args_parse(note->arguments, &scope, site->args, SITE_ARGS);
     for (unsigned i = 0; i < SITE_ARGS; i++) {
@@ -86,7 +87,8 @@ static int read_arguments(struct site *site, const struct usdt_note *note, unsig
             return error_set(ENOTSUP,
                              "argument %u of %s at 0x%" PRIx64 " in %s cannot be read (\"%s\"); "
                              "install the file's debug symbols, or use another build",
-                             i + 1, site->label, note->address, site->module.path, note->arguments);
+                             i + 1, site->label, note->address, site->at.module.path,
+                             note->arguments);
     }
     return 0;
 }

@@ -8,7 +8,6 @@
 #include "compat/util/error.h"
 #include "symbolize/elf/elf_internal.h"
 #include "symbolize/elf/mapped_file.h"
-#include "symbolize/go/binary.h"
 
 enum {
     MAX_SEGMENTS = 256, /* each address is sought among them */
@@ -227,14 +226,22 @@ struct elf_file *elf_file_hold(struct elf_file *file)
     return file;
 }
 
+struct elf_data {
+    const struct elf_data_type *type;
+    void *value;
+};
+
 void elf_file_close(struct elf_file *file)
 {
     if (!file || --file->holders)
         return;
     if (file->shared_entry)
         table_remove(&open_files, file->shared_entry);
-    if (file->go)
-        go_binary_close(file->go);
+    for (struct elf_data *data = table_first(&file->data); data; data = table_next(data)) {
+        if (data->value)
+            data->type->close(data->value);
+    }
+    table_clear(&file->data);
     elf_file_close(file->debug);
     elf_file_close(file->mini_debug);
     elf_file_close(file->debug_in_root);
@@ -360,15 +367,20 @@ const uint8_t *elf_file_section(struct elf_file *file, const char *name, uint64_
     return file->bytes + section->header.sh_offset;
 }
 
-struct go_binary *elf_file_go(struct elf_file *file)
+void *elf_file_data(struct elf_file *file, const struct elf_data_type *type)
 {
-    struct go_binary *go;
+    uintptr_t key = (uintptr_t)type;
+    struct elf_data *data = table_put(&file->data, &key, sizeof(key), sizeof(*data));
 
-    /* Set first: the reader looks up symbols, which asks for it again. */
-    if (!file->have_go) {
-        file->have_go = true;
-        if (!go_binary_open(file, &go))
-            file->go = go;
+    /* The type is set first, because open() may look up symbols, which asks for the data again. */
+    if (data && !data->type) {
+        data->type = type;
+        data->value = type->open(file);
     }
-    return file->go;
+    return data ? data->value : NULL;
+}
+
+void elf_file_use_code_tables(struct elf_file *file, const struct code_tables *tables)
+{
+    file->code_tables = tables;
 }

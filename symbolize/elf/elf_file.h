@@ -65,8 +65,14 @@ struct usdt_note {
 
 const struct usdt_note *elf_file_usdt_notes(struct elf_file *file, size_t *count);
 
-/* What symbolize/go/binary.h reads, or NULL if this is no Go program. Cached. */
-struct go_binary *elf_file_go(struct elf_file *file);
+/* Something that another folder derives from a file, and wants to keep as long as the file. */
+struct elf_data_type {
+    void *(*open)(struct elf_file *file); /* may return NULL */
+    void (*close)(void *data);
+};
+
+/* What type->open() made of this file, which is called only once. NULL while that call runs. */
+void *elf_file_data(struct elf_file *file, const struct elf_data_type *type);
 
 /* --debug-dir: a folder to search for debug files before the usual ones. */
 int elf_file_add_debug_directory(const char *path);

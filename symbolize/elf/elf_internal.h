@@ -10,7 +10,7 @@
 
 #include "compat/proc/process.h"
 #include "compat/util/table.h"
-#include "symbolize/elf/elf_file.h"
+#include "symbolize/elf/code_tables.h"
 
 #define BUILD_ID_MAX 64
 
@@ -43,10 +43,10 @@ struct elf_file {
     struct section *sections;
     size_t segment_count, section_count;
 
+    const struct code_tables *code_tables; /* or NULL */
+
     /* Each part below is read on first use. */
-    bool have_go, have_debug, have_mini_debug, have_functions, have_relocations, have_notes,
-        have_frames;
-    struct go_binary *go;
+    bool have_debug, have_mini_debug, have_functions, have_relocations, have_notes, have_frames;
     struct elf_file *debug, *mini_debug;
     struct elf_file *debug_in_root; /* found in a container, and not yet verified */
 
@@ -61,6 +61,7 @@ struct elf_file {
     size_t frame_row_count;
     uint64_t frame_base;
 
+    struct table data;   /* see elf_file_data() */
     struct table frames; /* see frame_info.h */
 };
 

@@ -2,7 +2,6 @@
 #include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "symbolize/elf/elf_internal.h"
-#include "symbolize/go/binary.h"
 
 enum {
     MAX_SYMBOLS = 1 << 22,
@@ -134,18 +133,16 @@ static void search_source(struct elf_file *file, enum source which, const char *
     }
 }
 
-static const struct symbol *go_functions(struct elf_file *file, size_t *count)
+static const struct symbol *table_functions(struct elf_file *file, size_t *count)
 {
-    struct go_binary *go = elf_file_go(file);
-
     *count = 0;
-    return go ? go_binary_functions(go, count) : NULL;
+    return file->code_tables ? file->code_tables->functions(file, count) : NULL;
 }
 
-static void search_go(struct elf_file *file, const char *name, struct symbol *best)
+static void search_code_tables(struct elf_file *file, const char *name, struct symbol *best)
 {
     size_t count;
-    const struct symbol *functions = go_functions(file, &count);
+    const struct symbol *functions = table_functions(file, &count);
 
     /* A wrapper between calling conventions shares the name, and comes after the function. */
     for (size_t i = 0; i < count && !best->name; i++)
@@ -167,7 +164,7 @@ static const struct symbol *search(struct elf_file *file, struct table *known, c
         for (enum source source = 0; source <= last && !best->name; source++) {
             search_source(file, source, name, best);
             if (source == SOURCE_SYMTAB && !best->name)
-                search_go(file, name, best);
+                search_code_tables(file, name, best);
         }
     }
     return best->name ? best : NULL;
@@ -175,8 +172,10 @@ static const struct symbol *search(struct elf_file *file, struct table *known, c
 
 const struct symbol *elf_file_symbol(struct elf_file *file, const char *name)
 {
-    /* A miss that is remembered while the Go reader is still opening would hide its functions. */
-    elf_file_go(file);
+    size_t count;
+
+    /* A miss that is remembered while the code tables are being opened would hide a function. */
+    table_functions(file, &count);
     return search(file, &file->symbols_by_name, name, SOURCE_COUNT - 1);
 }
 
@@ -230,15 +229,14 @@ static bool add_function(struct elf_file *file, const struct symbol *symbol)
 static bool add_source(struct elf_file *file, enum source which)
 {
     struct source_table source = open_source(file, which);
-    struct go_binary *go = elf_file_go(file);
     struct symbol symbol;
 
     for (size_t i = 0; i < source.table.count; i++) {
         if (!read_definition(&source, i, &symbol) || !symbol.function ||
             !elf_file_is_code(file, symbol.address))
             continue;
-        /* pclntab names Go code, so that a stripped build reads like any other. */
-        if (go && go_binary_contains(go, symbol.address))
+        /* The code tables name their code, so that a stripped build reads like any other. */
+        if (file->code_tables && file->code_tables->covers(file, symbol.address))
             continue;
         if (drop_version(file, &symbol) && !add_function(file, &symbol))
             return false;
@@ -302,14 +300,14 @@ static void sort_and_merge(struct elf_file *file)
 static void load_functions(struct elf_file *file)
 {
     size_t count;
-    const struct symbol *from_go = go_functions(file, &count);
+    const struct symbol *from_tables = table_functions(file, &count);
     bool complete = true;
 
     if (file->have_functions)
         return;
     file->have_functions = true;
     for (size_t i = 0; i < count && complete; i++)
-        complete = add_function(file, &from_go[i]);
+        complete = add_function(file, &from_tables[i]);
     for (enum source source = 0; source < SOURCE_COUNT && complete; source++)
         complete = add_source(file, source);
     if (!complete)

@@ -397,3 +397,22 @@ bool go_binary_inlines(const struct go_binary *go, uint64_t address, const char 
 
     return record_at(go, address, &record) && go_function_inlines(&go->table, &record, name);
 }
+
+static void *open_data(struct elf_file *file)
+{
+    struct go_binary *go;
+
+    return go_binary_open(file, &go) ? NULL : go;
+}
+
+static void close_data(void *go)
+{
+    go_binary_close(go);
+}
+
+struct go_binary *go_binary_of(struct elf_file *file)
+{
+    static const struct elf_data_type type = {open_data, close_data};
+
+    return elf_file_data(file, &type);
+}

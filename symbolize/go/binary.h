@@ -9,7 +9,9 @@
 
 struct go_binary;
 
-/* -ENOENT, with no error text, for a file that holds no Go code. Use elf_file_go() instead. */
+/* NULL for a file that holds no Go code. It is read once, and lasts as long as the file. */
+struct go_binary *go_binary_of(struct elf_file *file);
+/* -ENOENT, with no error text, for a file that holds no Go code. Use go_binary_of() instead. */
 int go_binary_open(struct elf_file *file, struct go_binary **result);
 void go_binary_close(struct go_binary *go);
 /* True if the file has Go's sections, even if its pclntab is too damaged to open. */

@@ -14,7 +14,7 @@ enum {
     FIELD_FILES = 16,
     FIELD_PCDATA_COUNT = 24,
     FIELD_UNIT = 28,
-    FIELDS_LEAST = 32,
+    FIELDS_MIN = 32,
 };
 
 #define NO_OFFSET UINT32_MAX
@@ -176,7 +176,7 @@ bool go_pclntab_function(const struct go_pclntab *table, size_t index, struct go
     function->limit = read_entry(table, pair.start + 2 * width);
     function->fields =
         bytes_from(bytes_from(table->functions, bytes_number(pair, width, width)), width);
-    return function->entry < function->limit && function->fields.size >= FIELDS_LEAST;
+    return function->entry < function->limit && function->fields.size >= FIELDS_MIN;
 }
 
 /* A walk along a table that gives a value for each run of instructions. */

@@ -29,7 +29,6 @@ void hotspot_close(struct hotspot *jvm)
     table_clear(&jvm->methods);
     table_clear(&jvm->classes);
     table_clear(&jvm->code);
-    table_clear(&jvm->frame_names);
     free(jvm);
 }
 

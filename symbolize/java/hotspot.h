@@ -1,11 +1,14 @@
 /* Java frames and names, read from a running HotSpot through its exported VMStructs tables. */
 #pragma once
 
-#include "symbolize/space/space.h"
+#include "symbolize/unwind/unwinder.h"
 
 struct hotspot;
 
-/* Reads no memory yet, so it works before the JVM has started. Use space_hotspot() instead. */
+/* Its state is a struct hotspot. */
+extern const struct unwinder hotspot_unwinder;
+
+/* Reads no memory yet, so it works before the JVM has started. */
 int hotspot_open(struct process *process, const struct module *libjvm, struct hotspot **jvm);
 void hotspot_close(struct hotspot *jvm);
 
@@ -37,8 +40,6 @@ size_t hotspot_pool_names(struct hotspot *jvm, const char **names, size_t capaci
  * of the loaded classes and their methods ahead, for a moment, the program's own first.
  */
 void hotspot_preload_names(struct hotspot *jvm);
-/* True for a name that hotspot_unwind() has pushed. */
-bool hotspot_is_java_frame(const struct hotspot *jvm, const char *frame);
 /* How many addresses of code, methods and classes have been given a name so far. */
 size_t hotspot_names_known(const struct hotspot *jvm);
 

@@ -61,7 +61,7 @@ struct hotspot {
     uint64_t narrow_klass_base;
     uint32_t narrow_klass_shift, object_alignment;
 
-    struct table methods, classes, code, frame_names;
+    struct table methods, classes, code;
     uint64_t unnamed; /* frames and classes that could not be named */
 };
 

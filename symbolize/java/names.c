@@ -67,12 +67,6 @@ static void read_class(struct hotspot *jvm, uint64_t klass, struct cached_name *
     entry->name = length ? text_intern(text, length) : NULL;
 }
 
-static const char *as_frame_name(struct hotspot *jvm, const char *name)
-{
-    table_put(&jvm->frame_names, &name, sizeof(name), 1);
-    return name;
-}
-
 static void read_method(struct hotspot *jvm, uint64_t method, struct cached_name *entry)
 {
     const struct hotspot_layout *layout = &jvm->layout;
@@ -85,7 +79,7 @@ static void read_method(struct hotspot *jvm, uint64_t method, struct cached_name
     size_t dot = read_class_name(jvm, hotspot_read(jvm, pool, layout->pool_holder, 8), text);
     size_t length = dot && index ? read_symbol(jvm, symbol, text + dot + 1) : 0;
     text[dot] = '.';
-    entry->name = length ? as_frame_name(jvm, text_intern(text, dot + 1 + length)) : NULL;
+    entry->name = length ? text_intern(text, dot + 1 + length) : NULL;
 }
 
 /* What can no longer be read keeps the name that it had. */
@@ -110,7 +104,7 @@ static struct cached_name look_up(struct hotspot *jvm, struct table *cache, uint
 const char *hotspot_unknown_method(struct hotspot *jvm)
 {
     jvm->unnamed++;
-    return as_frame_name(jvm, text_format("[unknown Java method]"));
+    return text_format("[unknown Java method]");
 }
 
 const char *hotspot_method_name(struct hotspot *jvm, uint64_t method)
@@ -123,11 +117,6 @@ const char *hotspot_method_name(struct hotspot *jvm, uint64_t method)
 size_t hotspot_names_known(const struct hotspot *jvm)
 {
     return table_count(&jvm->code) + table_count(&jvm->methods) + table_count(&jvm->classes);
-}
-
-bool hotspot_is_java_frame(const struct hotspot *jvm, const char *frame)
-{
-    return table_get(&jvm->frame_names, &frame, sizeof(frame));
 }
 
 const char *hotspot_class_at(struct hotspot *jvm, uint64_t klass, int32_t *layout)

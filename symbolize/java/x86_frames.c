@@ -28,6 +28,14 @@ static bool frame_word(const struct walk *walk, int index, uint64_t *word)
     return stack_copy_word(walk->copy, walk->fp + (int64_t)index * 8, word);
 }
 
+static bool push_method(struct walk *walk, const char *name)
+{
+    struct frame frame = {
+        .kind = FRAME_MANAGED, .address = walk->pc, .stack_pointer = walk->sp, .name = name};
+
+    return stack_push(walk->stack, &frame);
+}
+
 /* Every kind of frame begins with the return address and the caller's bp. */
 static bool return_to_caller(struct walk *walk, uint64_t caller_sp)
 {
@@ -44,7 +52,7 @@ static bool step_interpreted(struct walk *walk)
 
     if (!frame_word(walk, INTERPRETER_METHOD, &method) ||
         !frame_word(walk, INTERPRETER_CALLER_SP, &caller_own_sp) ||
-        !stack_push(walk->stack, hotspot_method_name(walk->jvm, method)) ||
+        !push_method(walk, hotspot_method_name(walk->jvm, method)) ||
         !return_to_caller(walk, walk->fp + 16))
         return false;
     walk->own_sp = caller_own_sp;
@@ -72,11 +80,11 @@ static bool step_compiled(struct walk *walk)
     const struct hotspot_code *code = find_code(walk);
 
     if (!code) {
-        stack_push(walk->stack, hotspot_unknown_method(walk->jvm));
+        push_method(walk, hotspot_unknown_method(walk->jvm));
         return false;
     }
     for (size_t i = 0; i < code->depth; i++) {
-        if (!stack_push(walk->stack, code->names[i]))
+        if (!push_method(walk, code->names[i]))
             return false;
     }
     return return_to_caller(walk,

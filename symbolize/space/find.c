@@ -7,7 +7,7 @@
 #include "compat/util/array.h"
 #include "compat/util/file.h"
 #include "symbolize/elf/elf_internal.h"
-#include "symbolize/elf/library.h"
+#include "symbolize/space/library.h"
 #include "symbolize/space/space_internal.h"
 
 struct query {

@@ -10,7 +10,7 @@
 #include "compat/util/file.h"
 #include "compat/util/text.h"
 #include "symbolize/elf/elf_internal.h"
-#include "symbolize/java/hotspot.h"
+#include "symbolize/space/languages.h"
 #include "symbolize/space/space_internal.h"
 
 enum {
@@ -179,7 +179,7 @@ static struct elf_file *open_file(struct space *space, const struct mapping *map
 {
     struct elf_file *file;
     int fd = space->process ? process_open_mapping(space->process, mapping) : open_on_host(mapping);
-    int err = fd < 0 ? fd : elf_file_open(fd, mapping->path, &file);
+    int err = fd < 0 ? fd : language_open_file(fd, mapping->path, &file);
 
     if (err) {
         report_unreadable(space, mapping, err);
@@ -379,7 +379,10 @@ void space_close(struct space *space)
 {
     if (!space)
         return;
-    hotspot_close(space->jvm);
+    for (size_t i = 0; language_unwinders[i]; i++) {
+        if (space->unwinder_states[i])
+            language_unwinders[i]->close(space->unwinder_states[i]);
+    }
     perf_map_free(space->perf_map);
     for (size_t i = 0; i < space->module_count; i++) {
         elf_file_close(space->modules[i]->file);
@@ -430,14 +433,24 @@ const struct module *space_module_at(struct space *space, uint64_t address)
     return NULL;
 }
 
-struct hotspot *space_hotspot(struct space *space)
+void space_open_unwinders(struct space *space)
 {
-    for (; !space->jvm && space->jvm_searched < space->listed_count; space->jvm_searched++) {
-        const struct module *module = space->listed[space->jvm_searched];
+    for (; space->detected_count < space->listed_count; space->detected_count++) {
+        const struct module *module = space->listed[space->detected_count];
 
-        if (elf_file_export(module->file, "gHotSpotVMStructs") &&
-            hotspot_open(space->process, module, &space->jvm))
-            return NULL;
+        for (size_t i = 0; language_unwinders[i]; i++) {
+            if (!space->unwinder_states[i] && language_unwinders[i]->detect(module))
+                space->unwinder_states[i] = language_unwinders[i]->open(space->process, module);
+        }
     }
-    return space->jvm;
+}
+
+void *space_unwinder_state(struct space *space, const struct unwinder *unwinder)
+{
+    space_open_unwinders(space);
+    for (size_t i = 0; language_unwinders[i]; i++) {
+        if (language_unwinders[i] == unwinder)
+            return space->unwinder_states[i];
+    }
+    return NULL;
 }

@@ -1,18 +1,9 @@
 /* A process's address space: which file is where. It keeps giving names after the process exits. */
 #pragma once
 
-#include "compat/proc/process.h"
-#include "symbolize/elf/elf_file.h"
-#include "symbolize/unwind/stack.h"
+#include "symbolize/unwind/unwinder.h"
 
 struct space;
-
-/* A mapped ELF file. Its address is valid until the space is closed. */
-struct module {
-    struct elf_file *file;
-    uint64_t bias; /* run-time address minus link-time address */
-    const char *path;
-};
 
 /* Reads the present mappings. process must outlive the space; NULL gives an empty space. */
 int space_open(struct process *process, struct space **space);
@@ -26,14 +17,11 @@ int space_refresh(struct space *space);
 /* Adds an executable mapping that perf reported, and opens its file while that is possible. */
 int space_add_mapping(struct space *space, const struct mapping *mapping);
 
-/* The mapped ELF files, the program first; NULL past the last. */
+/* The mapped ELF files, the program first; NULL past the last. Valid until the space closes. */
 const struct module *space_module(struct space *space, size_t index);
 const struct module *space_module_at(struct space *space, uint64_t address);
 /* The copy of LIB ("c", "libc.so.6", "./server", a path) that is mapped here, or NULL. */
 const struct module *space_find_module(struct space *space, const char *lib);
-
-/* Interned and demangled; "module+0xOFFSET" without a symbol. For a return address, pass it - 1. */
-const char *space_name(struct space *space, uint64_t address);
 
 /*
  * Pushes the names at one address of a stack that was walked elsewhere, inlined Go functions first.
@@ -48,5 +36,5 @@ bool space_push_frame(struct space *space, uint64_t address, bool is_return, str
  */
 void space_unwind(struct space *space, const struct stack_copy *copy, struct stack *stack);
 
-/* The JVM in this space, or NULL. Cached. */
-struct hotspot *space_hotspot(struct space *space);
+/* What this unwinder keeps for the process, or NULL if its runtime is not mapped. */
+void *space_unwinder_state(struct space *space, const struct unwinder *unwinder);

@@ -1,6 +1,7 @@
 /* The inside of struct space, for symbolize/ alone. */
 #pragma once
 
+#include "symbolize/space/languages.h"
 #include "symbolize/space/perf_map.h"
 #include "symbolize/space/space.h"
 
@@ -35,9 +36,12 @@ struct space {
     size_t listed_count;
 
     struct perf_map *perf_map;
-    struct hotspot *jvm;
-    size_t jvm_searched; /* how many listed modules are known not to be libjvm */
+
+    void *unwinder_states[MAX_UNWINDERS]; /* by language_unwinders; NULL without that runtime */
+    size_t detected_count;                /* how many listed modules the unwinders have seen */
 };
 
 /* NULL if no code is known there. Valid until the next call on the space. */
 const struct region *space_region_at(struct space *space, uint64_t address);
+/* Opens the unwinders of the runtimes that have been mapped since the last call. */
+void space_open_unwinders(struct space *space);

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "compat/util/text.h"
-#include "symbolize/java/hotspot.h"
 #include "symbolize/space/space_internal.h"
 #include "symbolize/unwind/frame_info.h"
 
@@ -36,14 +35,6 @@ static const struct frame_info *info_in(const struct region *region, uint64_t ad
     return module ? frame_info_at(module->file, address - module->bias) : NULL;
 }
 
-const char *space_name(struct space *space, uint64_t address)
-{
-    const struct region *region = space_region_at(space, address);
-    const struct frame_info *info = info_in(region, address);
-
-    return info ? info->names[info->depth - 1] : name_without_file(space, region, address);
-}
-
 /* The trampoline is the first byte of its page, so the address before it is in no region of ours.
  */
 static const struct region *caller_region(struct space *space, uint64_t return_address)
@@ -56,14 +47,21 @@ static const struct region *caller_region(struct space *space, uint64_t return_a
                                                     : space_region_at(space, return_address - 1);
 }
 
-static bool push_names(struct space *space, const struct region *region,
-                       const struct frame_info *info, uint64_t address, struct stack *stack)
+/* info is NULL for code that belongs to no file. */
+static bool push_frames(struct space *space, const struct region *region,
+                        const struct frame_info *info, uint64_t address, uint64_t stack_pointer,
+                        struct stack *stack)
 {
-    if (!info)
-        return stack_push(stack, name_without_file(space, region, address));
-    for (size_t i = 0; i < info->depth; i++)
-        if (!stack_push(stack, info->names[i]))
+    for (size_t i = 0; i < (info ? info->depth : 1); i++) {
+        struct frame frame =
+            info ? info->frames[i]
+                 : (struct frame){.name = name_without_file(space, region, address)};
+
+        frame.address = address;
+        frame.stack_pointer = stack_pointer;
+        if (!stack_push(stack, &frame))
             return false;
+    }
     return true;
 }
 
@@ -73,17 +71,17 @@ bool space_push_frame(struct space *space, uint64_t address, bool is_return, str
         is_return ? caller_region(space, address) : space_region_at(space, address);
 
     if (!region && is_return) {
-        stack->cut = true;
+        stack->truncated = true;
         return false;
     }
     address -= is_return;
-    return push_names(space, region, info_in(region, address), address, stack);
+    return push_frames(space, region, info_in(region, address), address, 0, stack);
 }
 
 /* musl has no unwind tables, but nothing of interest lies beyond the function that calls main. */
 static bool is_caller_of_main(const struct stack *stack)
 {
-    return stack->depth >= 2 && !strcmp(stack->frames[stack->depth - 2], "main");
+    return stack->depth >= 2 && !strcmp(stack->frames[stack->depth - 2].name, "main");
 }
 
 /* Without frame pointers bp holds anything, so it has to point into the rest of this stack. */
@@ -101,32 +99,43 @@ static enum frame_step follow_frame_pointer(struct walk *walk)
 static enum frame_step leave_frame(struct walk *walk, const struct module *module,
                                    const struct frame_info *info, uint64_t address)
 {
-    switch (info ? info->kind : FRAME_UNDESCRIBED) {
-    case FRAME_RULE:
+    switch (info ? info->method : CALLER_BY_FRAME_POINTER) {
+    case CALLER_BY_RULE:
         return frame_rule_apply(&info->rule, walk->copy, &walk->frame);
-    case FRAME_EXPRESSION:
+    case CALLER_BY_EXPRESSION:
         return frame_step_slowly(module->file, &info->entry, address - module->bias, walk->copy,
                                  &walk->frame);
-    case FRAME_SIGNAL:
+    case CALLER_BY_SIGNAL_FRAME:
         return frame_leave_signal(walk->copy, &walk->frame);
-    case FRAME_UNDESCRIBED:
+    case CALLER_BY_FRAME_POINTER:
         return is_caller_of_main(walk->stack) ? STEP_OUTERMOST : follow_frame_pointer(walk);
-    case FRAME_OUTERMOST:
+    case CALLER_NONE:
         return STEP_OUTERMOST;
     default:
         return is_caller_of_main(walk->stack) ? STEP_OUTERMOST : STEP_FAILED;
     }
 }
 
-static enum frame_step step_java(struct walk *walk, struct hotspot *jvm)
+/* The index of the unwinder whose runtime generated this code, or -1. */
+static int owner_of(const struct space *space, uint64_t address)
+{
+    for (int i = 0; language_unwinders[i]; i++) {
+        void *state = space->unwinder_states[i];
+
+        if (state && language_unwinders[i]->owns && language_unwinders[i]->owns(state, address))
+            return i;
+    }
+    return -1;
+}
+
+static enum frame_step step_in_runtime(struct walk *walk, int owner)
 {
     uint64_t sp = walk->frame.value[CPU_SP];
-    int result = hotspot_unwind(jvm, walk->copy, &walk->frame, walk->stack);
+    enum frame_step result = language_unwinders[owner]->unwind(
+        walk->space->unwinder_states[owner], walk->copy, &walk->frame, walk->stack);
 
     walk->is_return = true;
-    if (!result)
-        return STEP_OUTERMOST;
-    return result > 0 && walk->frame.value[CPU_SP] > sp ? STEP_TO_CALLER : STEP_FAILED;
+    return result == STEP_TO_CALLER && walk->frame.value[CPU_SP] <= sp ? STEP_FAILED : result;
 }
 
 static enum frame_step step(struct walk *walk)
@@ -138,20 +147,17 @@ static enum frame_step step(struct walk *walk)
 
     if (region ? region->kind == REGION_UPROBES : walk->is_return)
         return STEP_FAILED;
-    if (region && region->kind == REGION_GENERATED) {
-        struct hotspot *jvm = space_hotspot(walk->space);
-
-        if (jvm && hotspot_contains(jvm, ip))
-            return step_java(walk, jvm);
-    }
+    int owner = owner_of(walk->space, ip);
+    if (owner >= 0)
+        return step_in_runtime(walk, owner);
 
     const struct frame_info *info = info_in(region, address);
-    if (!push_names(walk->space, region, info, address, walk->stack))
+    if (!push_frames(walk->space, region, info, address, sp, walk->stack))
         return STEP_FAILED;
     enum frame_step result = leave_frame(walk, info ? region->module : NULL, info, address);
     /* Only an innermost frame can be empty, and only a signal can lead to a lower stack. */
     if (result == STEP_TO_CALLER && walk->frame.value[CPU_SP] < sp + walk->is_return &&
-        !(info && info->kind == FRAME_SIGNAL))
+        !(info && info->method == CALLER_BY_SIGNAL_FRAME))
         return STEP_FAILED;
     walk->is_return = !(info && info->interrupts);
     /* A null return address is the other way to mark a thread's first frame. */
@@ -165,8 +171,13 @@ void space_unwind(struct space *space, const struct stack_copy *copy, struct sta
     struct walk walk = {.space = space, .copy = copy, .stack = stack, .frame = copy->registers};
     enum frame_step result;
 
+    space_open_unwinders(space);
     do
         result = step(&walk);
     while (result == STEP_TO_CALLER);
-    stack->cut |= result == STEP_FAILED;
+    stack->truncated |= result == STEP_FAILED;
+    for (size_t i = 0; copy->tid && language_unwinders[i]; i++) {
+        if (space->unwinder_states[i] && language_unwinders[i]->merge)
+            language_unwinders[i]->merge(space->unwinder_states[i], copy, stack);
+    }
 }

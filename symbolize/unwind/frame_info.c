@@ -6,7 +6,6 @@
 #include "compat/util/text.h"
 #include "symbolize/elf/demangle.h"
 #include "symbolize/elf/elf_internal.h"
-#include "symbolize/go/binary.h"
 
 #define CODE_ENDBR64 "\xf3\x0f\x1e\xfa"
 #define CODE_SET_BP "\x48\x89\xe5" /* mov %rsp,%rbp, in its two encodings */
@@ -21,38 +20,10 @@ enum {
     MAX_NAME = 1 << 14,
 };
 
-/* Functions whose frames end a stack or break the usual rules, with nothing in the file to say so.
- */
-static const struct {
-    const char *name;
-    enum frame_kind kind;
-    bool interrupts;
-} special_functions[] = {
-    {"runtime.goexit", FRAME_OUTERMOST, false},
-    {"runtime.mstart", FRAME_OUTERMOST, false},
-    {"runtime.rt0_go", FRAME_OUTERMOST, false},
-    {"runtime.mcall", FRAME_OUTERMOST, false},
-    {"runtime.systemstack", FRAME_DEAD_END, false},
-    {"runtime.morestack", FRAME_DEAD_END, false},
-    {"runtime.asmcgocall", FRAME_DEAD_END, false},
-    {"runtime.cgocallback", FRAME_DEAD_END, false},
-    {"runtime.cgocallback_gofunc", FRAME_DEAD_END, false},
-    {"runtime.sigpanic", FRAME_RULE, true},
-    {"runtime.asyncPreempt", FRAME_RULE, true},
-    /* musl's. */
-    {"_start_c", FRAME_OUTERMOST, false},
-    {"__clone", FRAME_OUTERMOST, false},
-};
-
-static void describe_special(const char *name, struct frame_info *info)
+/* musl starts a process and a thread in these, and has no unwind tables to say so. */
+static bool starts_musl_thread(const struct symbol *function)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(special_functions); i++) {
-        if (strcmp(name, special_functions[i].name))
-            continue;
-        info->interrupts = special_functions[i].interrupts;
-        if (!info->interrupts)
-            info->kind = special_functions[i].kind;
-    }
+    return function && (!strcmp(function->name, "_start_c") || !strcmp(function->name, "__clone"));
 }
 
 static bool has_code(struct elf_file *file, uint64_t address, const char *code, size_t size)
@@ -96,15 +67,18 @@ static bool is_entry_code(struct elf_file *file, uint64_t address)
            (header.e_type == ET_EXEC || !elf_dynamic_string(file, DT_NEEDED));
 }
 
-static bool describe_go(struct elf_file *file, uint64_t address, struct frame_info *info)
+static bool describe_by_code_tables(struct elf_file *file, uint64_t address,
+                                    struct frame_info *info)
 {
-    struct go_binary *go = elf_file_go(file);
-    uint32_t size;
+    struct code_frame frame;
 
-    if (!go || !go_binary_contains(go, address) || go_binary_frame_size(go, address, &size))
+    if (!file->code_tables || !file->code_tables->frame_at(file, address, &frame))
         return false;
-    info->kind = FRAME_RULE;
-    info->rule = frame_rule_of_size(size, size > 0);
+    info->method = frame.outermost     ? CALLER_NONE
+                   : frame.other_stack ? CALLER_UNKNOWN
+                                       : CALLER_BY_RULE;
+    info->interrupts = frame.interrupts;
+    info->rule = frame_rule_of_size(frame.size, frame.size > 0);
     return true;
 }
 
@@ -116,11 +90,11 @@ static bool describe_native(struct elf_file *file, uint64_t address, struct fram
         !eh_frame_is_safe(file, &info->entry, &has_expressions))
         return false;
     if (has_expressions) {
-        info->kind = FRAME_EXPRESSION;
+        info->method = CALLER_BY_EXPRESSION;
         return true;
     }
     enum frame_step step = frame_rule_learn(file, &info->entry, address, &info->rule);
-    info->kind = step == STEP_OUTERMOST ? FRAME_OUTERMOST : FRAME_RULE;
+    info->method = step == STEP_OUTERMOST ? CALLER_NONE : CALLER_BY_RULE;
     return step != STEP_FAILED;
 }
 
@@ -134,23 +108,20 @@ static const struct symbol *describe(struct elf_file *file, uint64_t *address,
 
     const struct symbol *function = elf_file_function_at(file, *address);
     if (HAS_CODE(file, *address, CODE_SIGRETURN)) {
-        info->kind = FRAME_SIGNAL;
+        info->method = CALLER_BY_SIGNAL_FRAME;
         info->interrupts = true;
         return function;
     }
-    bool is_go = describe_go(file, *address, info);
-    if (!is_go && describe_native(file, *address, info))
+    if (describe_by_code_tables(file, *address, info) || describe_native(file, *address, info))
         return function;
-    if (!is_go) {
-        info->kind = has_no_frame(file, function, *address)  ? FRAME_RULE
-                     : may_set_frame_pointer(file, function) ? FRAME_UNDESCRIBED
-                                                             : FRAME_DEAD_END;
-        info->rule = frame_rule_of_size(0, false);
-    }
-    if (!is_go && is_entry_code(file, *address))
-        info->kind = FRAME_OUTERMOST;
-    if (function)
-        describe_special(function->name, info);
+    info->rule = frame_rule_of_size(0, false);
+    if (is_entry_code(file, *address) || starts_musl_thread(function))
+        info->method = CALLER_NONE;
+    else if (has_no_frame(file, function, *address))
+        info->method = CALLER_BY_RULE;
+    else
+        info->method =
+            may_set_frame_pointer(file, function) ? CALLER_BY_FRAME_POINTER : CALLER_UNKNOWN;
     return function;
 }
 
@@ -172,23 +143,30 @@ const struct frame_info *frame_info_at(struct elf_file *file, uint64_t address)
         return info;
 
     struct frame_info learned = {0};
-    const char *inlined[MAX_INLINED];
+    struct code_position positions[MAX_INLINED];
     uint64_t named = address;
     const struct symbol *function = describe(file, &named, &learned);
-    struct go_binary *go = elf_file_go(file);
-    size_t count = go ? go_binary_inlined(go, named, inlined, MAX_INLINED) : 0;
+    size_t count = file->code_tables
+                       ? file->code_tables->positions_at(file, named, positions, MAX_INLINED)
+                       : 0;
 
     if (table_count(&file->frames) >= MAX_CACHED_FRAMES)
         table_clear(&file->frames);
     info = table_put(&file->frames, &address, sizeof(address),
-                     sizeof(*info) + (count + 1) * sizeof(const char *));
+                     sizeof(*info) + (count ? count : 1) * sizeof(struct frame));
     if (!info)
         return NULL;
     *info = learned;
-    for (size_t i = 0; i < count; i++)
-        info->names[info->depth++] = intern_name(inlined[i]);
-    info->names[info->depth++] = function
-                                     ? intern_name(function->name)
-                                     : text_format("%s+%#" PRIx64, basename(file->path), named);
+    for (const struct code_position *at = positions; at < positions + count; at++)
+        info->frames[info->depth++] =
+            (struct frame){.kind = FRAME_MANAGED,
+                           .name = intern_name(at->function),
+                           .file = at->file ? text_format("%.*s", MAX_NAME, at->file) : NULL,
+                           .line = at->line};
+    if (!count)
+        info->frames[info->depth++] = (struct frame){
+            .kind = FRAME_NATIVE,
+            .name = function ? intern_name(function->name)
+                             : text_format("%s+%#" PRIx64, basename(file->path), named)};
     return info;
 }

@@ -3,22 +3,23 @@
 
 #include "symbolize/unwind/frame_rule.h"
 
-enum frame_kind {
-    FRAME_RULE,
-    FRAME_EXPRESSION, /* libunwind has to see each such frame */
-    FRAME_SIGNAL,
-    FRAME_UNDESCRIBED, /* only a frame pointer can lead on */
-    FRAME_OUTERMOST,
-    FRAME_DEAD_END, /* its caller is on another stack, or nothing tells where */
+enum caller_method {
+    CALLER_BY_RULE,
+    CALLER_BY_EXPRESSION, /* libunwind has to see each such frame */
+    CALLER_BY_SIGNAL_FRAME,
+    CALLER_BY_FRAME_POINTER, /* only a frame pointer can lead on */
+    CALLER_NONE,
+    CALLER_UNKNOWN, /* its caller is on another stack, or nothing tells where */
 };
 
 struct frame_info {
-    enum frame_kind kind;
+    enum caller_method method;
     bool interrupts; /* it was not called: its "return address" is where the caller stopped */
     struct frame_rule rule;
     struct frame_entry entry;
     size_t depth;
-    const char *names[]; /* interned; inlined functions first, and the one that holds them last */
+    /* Inlined functions first, and last the one that holds them. They have no addresses. */
+    struct frame frames[];
 };
 
 /* For a return address, pass it - 1. NULL without memory; valid until the next call. */

@@ -1,10 +1,11 @@
-/* A stack as it was copied from a thread, and as a list of names. */
+/* A thread's stack: as raw bytes that were copied from it, and as the frames found in them. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/types.h>
 
 #include "bpfobj/x86_registers.h"
 
@@ -14,12 +15,31 @@ struct stack_copy {
     struct registers registers;
     const uint8_t *bytes; /* from registers.value[CPU_SP] upwards */
     size_t size;
+    pid_t tid; /* in oldtrace's pid namespace; 0 if it is not known */
+};
+
+enum frame_kind {
+    FRAME_NATIVE,
+    FRAME_KERNEL,
+    FRAME_MANAGED,     /* code that a language's own compiler made, such as Go or Java */
+    FRAME_SCRIPT,      /* a function of a scripting language */
+    FRAME_INTERPRETER, /* the interpreter's native code, for which script frames stand */
+    FRAME_MARK,        /* no code, but a remark such as [truncated] */
+};
+
+struct frame {
+    uint64_t address;       /* of the instruction, in the process; 0 if it has none */
+    uint64_t stack_pointer; /* within this frame; 0 if it is not known */
+    const char *name;       /* interned */
+    const char *file;       /* of the source; interned, or NULL */
+    uint32_t line;          /* or 0 */
+    enum frame_kind kind;
 };
 
 struct stack {
     size_t depth;
-    bool cut;                             /* the outermost frames are missing */
-    const char *frames[STACK_MAX_FRAMES]; /* interned, innermost first */
+    bool truncated;                        /* the outermost frames are missing */
+    struct frame frames[STACK_MAX_FRAMES]; /* innermost first */
 };
 
 static inline bool stack_copy_word(const struct stack_copy *copy, uint64_t address, uint64_t *word)
@@ -32,12 +52,24 @@ static inline bool stack_copy_word(const struct stack_copy *copy, uint64_t addre
     return true;
 }
 
-static inline bool stack_push(struct stack *stack, const char *frame)
+static inline void stack_clear(struct stack *stack)
+{
+    stack->depth = 0;
+    stack->truncated = false;
+}
+
+/* Adds the next frame outwards. False, with the stack marked as truncated, if it is full. */
+static inline bool stack_push(struct stack *stack, const struct frame *frame)
 {
     if (stack->depth == STACK_MAX_FRAMES) {
-        stack->cut = true;
+        stack->truncated = true;
         return false;
     }
-    stack->frames[stack->depth++] = frame;
+    stack->frames[stack->depth++] = *frame;
     return true;
+}
+
+static inline bool stack_push_name(struct stack *stack, enum frame_kind kind, const char *name)
+{
+    return stack_push(stack, &(struct frame){.kind = kind, .name = name});
 }

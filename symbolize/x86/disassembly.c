@@ -6,7 +6,7 @@
 /* Bounds come from an untrusted file, and each instruction takes 64 bytes here. */
 #define LARGEST_ROUTINE (2 << 20)
 
-bool routine_name_is_cold(const char *name)
+bool symbol_is_cold_part(const char *name)
 {
     const char *suffix = strstr(name, ".cold");
 
@@ -16,7 +16,7 @@ bool routine_name_is_cold(const char *name)
     return suffix[strspn(suffix, ".0123456789")] == '\0' && (*suffix == '\0' || *suffix == '.');
 }
 
-bool routine_bounds(struct elf_file *file, uint64_t address, uint64_t *start, uint64_t *end)
+bool disassembly_bounds(struct elf_file *file, uint64_t address, uint64_t *start, uint64_t *end)
 {
     const struct symbol *symbol = elf_file_function_at(file, address);
     uint64_t size;
@@ -31,17 +31,17 @@ bool routine_bounds(struct elf_file *file, uint64_t address, uint64_t *start, ui
     return address >= *start && address < *end;
 }
 
-struct step *routine_step(const struct routine *routine, uint64_t address)
+struct instruction *disassembly_at(const struct disassembly *disassembly, uint64_t address)
 {
-    size_t low = 0, high = routine->count;
+    size_t low = 0, high = disassembly->count;
 
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        struct step *step = &routine->steps[middle];
+        struct instruction *insn = &disassembly->insns[middle];
 
-        if (step->instruction.address == address)
-            return step;
-        if (step->instruction.address < address)
+        if (insn->x86.address == address)
+            return insn;
+        if (insn->x86.address < address)
             low = middle + 1;
         else
             high = middle;
@@ -49,134 +49,136 @@ struct step *routine_step(const struct routine *routine, uint64_t address)
     return NULL;
 }
 
-static int decode_all(struct routine *routine, const uint8_t *bytes, size_t size)
+static int decode_all(struct disassembly *disassembly, const uint8_t *bytes, size_t size)
 {
     struct x86_instruction instruction;
     size_t at = 0;
 
-    while (at < size && x86_decode(bytes + at, size - at, routine->start + at, &instruction)) {
-        struct step *step = array_push(routine->steps, routine->count);
+    while (at < size && x86_decode(bytes + at, size - at, disassembly->start + at, &instruction)) {
+        struct instruction *insn = array_push(disassembly->insns, disassembly->count);
 
-        if (!step)
+        if (!insn)
             return error_no_memory();
-        step->instruction = instruction;
-        step->frame = (struct frame){FRAME_UNKNOWN, FRAME_UNKNOWN};
-        routine->jumps_indirectly |= x86_jumps_indirectly(&instruction);
+        insn->x86 = instruction;
+        insn->frame = (struct stack_offsets){OFFSET_UNKNOWN, OFFSET_UNKNOWN};
+        disassembly->jumps_indirectly |= x86_jumps_indirectly(&instruction);
         at += instruction.length;
     }
-    routine->sound = routine->start + at == routine->end;
+    disassembly->sound = disassembly->start + at == disassembly->end;
     return 0;
 }
 
 /* Old C libraries jump over a lock prefix while they have only one thread. */
-static bool skips_lock(const struct routine *routine, const uint8_t *bytes, uint64_t target)
+static bool skips_lock(const struct disassembly *disassembly, const uint8_t *bytes, uint64_t target)
 {
-    return routine_step(routine, target - 1) && bytes[target - 1 - routine->start] == 0xf0;
+    return disassembly_at(disassembly, target - 1) &&
+           bytes[target - 1 - disassembly->start] == 0xf0;
 }
 
 /* An address inside the routine can be a label only if some jump could go to it. */
-static bool refers_to_data(const struct routine *routine, const struct x86_memory *memory)
+static bool refers_to_data(const struct disassembly *disassembly, const struct x86_memory *memory)
 {
-    if (!memory->present || memory->thread_local || !routine_contains(routine, memory->offset) ||
+    if (!memory->present || memory->thread_local ||
+        !disassembly_contains(disassembly, memory->offset) ||
         (memory->base != CPU_IP && memory->base != X86_NO_REGISTER))
         return false;
     if (memory->accessed)
         return true;
-    return memory->base == CPU_IP && (uint64_t)memory->offset != routine->start &&
-           !routine->jumps_indirectly;
+    return memory->base == CPU_IP && (uint64_t)memory->offset != disassembly->start &&
+           !disassembly->jumps_indirectly;
 }
 
-static void mark_targets(struct routine *routine, const uint8_t *bytes)
+static void mark_targets(struct disassembly *disassembly, const uint8_t *bytes)
 {
-    for (size_t i = 0; i < routine->count; i++) {
-        const struct x86_instruction *instruction = &routine->steps[i].instruction;
+    for (size_t i = 0; i < disassembly->count; i++) {
+        const struct x86_instruction *instruction = &disassembly->insns[i].x86;
         const struct x86_memory *memory = &instruction->memory;
         uint64_t target = instruction->value;
         bool calls_inward =
-            instruction->flow == X86_CALL && !instruction->indirect && target != routine->start;
-        bool may_be_label = instruction->effect == X86_CONSTANT && target != routine->start;
-        bool names_itself =
-            memory->present && memory->base == CPU_IP && routine_contains(routine, memory->offset);
+            instruction->flow == X86_CALL && !instruction->indirect && target != disassembly->start;
+        bool may_be_label = instruction->effect == X86_CONSTANT && target != disassembly->start;
+        bool names_itself = memory->present && memory->base == CPU_IP &&
+                            disassembly_contains(disassembly, memory->offset);
 
-        if (instruction->effect == X86_STRANGE || refers_to_data(routine, memory))
-            routine->sound = false;
-        if (names_itself && (uint64_t)memory->offset != routine->start)
+        if (instruction->effect == X86_STRANGE || refers_to_data(disassembly, memory))
+            disassembly->sound = false;
+        if (names_itself && (uint64_t)memory->offset != disassembly->start)
             target = memory->offset;
         else if (!x86_jumps_directly(instruction) && !calls_inward && !may_be_label)
             continue;
-        if (!routine_contains(routine, target))
+        if (!disassembly_contains(disassembly, target))
             continue;
 
-        struct step *step = routine_step(routine, target);
-        if (step)
-            step->targeted = true;
-        else if (!may_be_label && !skips_lock(routine, bytes, target))
-            routine->sound = false;
+        struct instruction *insn = disassembly_at(disassembly, target);
+        if (insn)
+            insn->targeted = true;
+        else if (!may_be_label && !skips_lock(disassembly, bytes, target))
+            disassembly->sound = false;
     }
 }
 
-int routine_open(struct routine *routine, struct elf_file *file, uint64_t address)
+int disassembly_open(struct disassembly *disassembly, struct elf_file *file, uint64_t address)
 {
     size_t available;
 
-    *routine = (struct routine){0};
-    if (!routine_bounds(file, address, &routine->start, &routine->end))
+    *disassembly = (struct disassembly){0};
+    if (!disassembly_bounds(file, address, &disassembly->start, &disassembly->end))
         return -ENOENT;
 
-    const uint8_t *bytes = elf_file_bytes(file, routine->start, &available);
-    uint64_t size = routine->end - routine->start;
+    const uint8_t *bytes = elf_file_bytes(file, disassembly->start, &available);
+    uint64_t size = disassembly->end - disassembly->start;
     if (!bytes || size > available || size > LARGEST_ROUTINE)
         return -ENOENT;
 
-    int err = decode_all(routine, bytes, size);
+    int err = decode_all(disassembly, bytes, size);
     if (!err) {
-        mark_targets(routine, bytes);
-        err = routine_read_tables(routine, file);
+        mark_targets(disassembly, bytes);
+        err = disassembly_read_tables(disassembly, file);
     }
     if (err)
-        routine_close(routine);
+        disassembly_close(disassembly);
     return err;
 }
 
-void routine_close(struct routine *routine)
+void disassembly_close(struct disassembly *disassembly)
 {
-    free(routine->steps);
-    free(routine->cold_cases);
-    *routine = (struct routine){0};
+    free(disassembly->insns);
+    free(disassembly->cold_cases);
+    *disassembly = (struct disassembly){0};
 }
 
 static int32_t moved(int32_t offset, int64_t distance)
 {
     const int64_t largest_frame = 1 << 30;
 
-    if (offset == FRAME_UNKNOWN || distance < -largest_frame || distance > largest_frame ||
+    if (offset == OFFSET_UNKNOWN || distance < -largest_frame || distance > largest_frame ||
         llabs(offset + distance) > largest_frame)
-        return FRAME_UNKNOWN;
+        return OFFSET_UNKNOWN;
     return offset + distance;
 }
 
-static int32_t frame_register(struct frame frame, uint8_t which)
+static int32_t frame_register(struct stack_offsets frame, uint8_t which)
 {
-    return which == CPU_SP ? frame.sp : which == CPU_BP ? frame.bp : FRAME_UNKNOWN;
+    return which == CPU_SP ? frame.sp : which == CPU_BP ? frame.bp : OFFSET_UNKNOWN;
 }
 
-int32_t step_stack_offset(const struct step *step)
+int32_t instruction_stack_offset(const struct instruction *insn)
 {
-    const struct x86_memory *memory = &step->instruction.memory;
+    const struct x86_memory *memory = &insn->x86.memory;
 
     if (!memory->present || memory->thread_local || memory->index != X86_NO_REGISTER)
-        return FRAME_UNKNOWN;
-    return moved(frame_register(step->frame, memory->base), memory->offset);
+        return OFFSET_UNKNOWN;
+    return moved(frame_register(insn->frame, memory->base), memory->offset);
 }
 
-struct frame step_frame_after(const struct step *step)
+struct stack_offsets instruction_frame_after(const struct instruction *insn)
 {
-    const struct x86_instruction *instruction = &step->instruction;
-    struct frame frame = step->frame;
-    int32_t result = FRAME_UNKNOWN;
+    const struct x86_instruction *instruction = &insn->x86;
+    struct stack_offsets frame = insn->frame;
+    int32_t result = OFFSET_UNKNOWN;
 
     if (instruction->effect == X86_LEAVE)
-        return (struct frame){moved(frame.bp, X86_WORD), FRAME_UNKNOWN};
+        return (struct stack_offsets){moved(frame.bp, X86_WORD), OFFSET_UNKNOWN};
     if (instruction->effect == X86_PUSH || instruction->effect == X86_POP)
         frame.sp = moved(frame.sp, instruction->effect == X86_PUSH ? -X86_WORD : X86_WORD);
     if (instruction->effect == X86_COPY)
@@ -193,58 +195,59 @@ struct frame step_frame_after(const struct step *step)
  * else, since the callee may never return and the next instruction may belong to another path.
  */
 struct flood {
-    struct routine *routine;
-    struct step **pending, **calls;
+    struct disassembly *disassembly;
+    struct instruction **pending, **calls;
     size_t pending_count, call_count;
     bool tables_entered;
 };
 
-static void reach(struct flood *flood, struct step *step, struct frame frame, bool certain)
+static void reach(struct flood *flood, struct instruction *insn, struct stack_offsets frame,
+                  bool certain)
 {
-    if (!step)
+    if (!insn)
         return;
-    if (!step->reached) {
-        step->reached = true;
-        step->frame = frame;
-        flood->pending[flood->pending_count++] = step;
-    } else if (certain && step->frame.sp != frame.sp && step->frame.bp == FRAME_UNKNOWN) {
-        flood->routine->irregular = true;
+    if (!insn->reached) {
+        insn->reached = true;
+        insn->frame = frame;
+        flood->pending[flood->pending_count++] = insn;
+    } else if (certain && insn->frame.sp != frame.sp && insn->frame.bp == OFFSET_UNKNOWN) {
+        flood->disassembly->irregular = true;
     }
 }
 
-static void visit(struct flood *flood, struct step *step)
+static void visit(struct flood *flood, struct instruction *insn)
 {
-    struct routine *routine = flood->routine;
-    const struct x86_instruction *instruction = &step->instruction;
-    struct frame after = step_frame_after(step);
+    struct disassembly *disassembly = flood->disassembly;
+    const struct x86_instruction *instruction = &insn->x86;
+    struct stack_offsets after = instruction_frame_after(insn);
 
     if (x86_jumps_directly(instruction))
-        reach(flood, routine_step(routine, instruction->value), after, true);
-    if (step->switches && !flood->tables_entered) {
+        reach(flood, disassembly_at(disassembly, instruction->value), after, true);
+    if (insn->switches && !flood->tables_entered) {
         flood->tables_entered = true;
-        for (size_t i = 0; i < routine->count; i++) {
-            if (routine->steps[i].in_table)
-                reach(flood, &routine->steps[i], after, false);
+        for (size_t i = 0; i < disassembly->count; i++) {
+            if (disassembly->insns[i].in_table)
+                reach(flood, &disassembly->insns[i], after, false);
         }
     }
-    if (step + 1 == routine->steps + routine->count)
+    if (insn + 1 == disassembly->insns + disassembly->count)
         return;
     if (instruction->flow == X86_CALL)
-        flood->calls[flood->call_count++] = step;
+        flood->calls[flood->call_count++] = insn;
     else if (instruction->flow == X86_NEXT || instruction->flow == X86_BRANCH)
-        reach(flood, step + 1, after, instruction->effect != X86_NOTHING);
+        reach(flood, insn + 1, after, instruction->effect != X86_NOTHING);
 }
 
-int routine_enter(struct routine *routine, uint64_t address, struct frame frame)
+int disassembly_enter(struct disassembly *disassembly, uint64_t address, struct stack_offsets frame)
 {
-    struct flood flood = {.routine = routine};
+    struct flood flood = {.disassembly = disassembly};
 
-    flood.pending = calloc(2 * routine->count + 1, sizeof(struct step *));
+    flood.pending = calloc(2 * disassembly->count + 1, sizeof(struct instruction *));
     if (!flood.pending)
         return error_no_memory();
-    flood.calls = flood.pending + routine->count;
+    flood.calls = flood.pending + disassembly->count;
 
-    reach(&flood, routine_step(routine, address), frame, frame.sp != FRAME_UNKNOWN);
+    reach(&flood, disassembly_at(disassembly, address), frame, frame.sp != OFFSET_UNKNOWN);
     for (size_t call = 0; flood.pending_count || call < flood.call_count;) {
         if (flood.pending_count) {
             visit(&flood, flood.pending[--flood.pending_count]);
@@ -257,17 +260,17 @@ int routine_enter(struct routine *routine, uint64_t address, struct frame frame)
     return 0;
 }
 
-const struct step *routine_open_end(const struct routine *routine)
+const struct instruction *disassembly_open_end(const struct disassembly *disassembly)
 {
-    for (size_t i = routine->count; i-- > 0;) {
-        const struct x86_instruction *instruction = &routine->steps[i].instruction;
+    for (size_t i = disassembly->count; i-- > 0;) {
+        const struct x86_instruction *instruction = &disassembly->insns[i].x86;
 
         if (instruction->effect == X86_NOTHING)
             continue;
         /* A function that ends in a call or a system call expects no return from it. */
         bool runs_on = instruction->flow == X86_BRANCH ||
                        (instruction->flow == X86_NEXT && instruction->effect != X86_SYSCALL);
-        return runs_on ? &routine->steps[i] : NULL;
+        return runs_on ? &disassembly->insns[i] : NULL;
     }
     return NULL;
 }

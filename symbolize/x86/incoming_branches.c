@@ -82,7 +82,7 @@ static bool may_be_jump(struct elf_file *file, uint64_t address)
     uint64_t at, end;
     size_t available;
 
-    if (!routine_bounds(file, address, &at, &end))
+    if (!disassembly_bounds(file, address, &at, &end))
         return true;
     for (;; at = x86_next(&instruction)) {
         const uint8_t *bytes = elf_file_bytes(file, at, &available);
@@ -94,14 +94,14 @@ static bool may_be_jump(struct elf_file *file, uint64_t address)
     }
 }
 
-static bool short_jump_possible(struct elf_file *file, const struct routine *routine,
+static bool short_jump_possible(struct elf_file *file, const struct disassembly *disassembly,
                                 uint64_t address)
 {
     for (int distance = INT8_MIN; distance <= INT8_MAX; distance++) {
         uint64_t from = address - distance - 2;
         size_t available;
         const uint8_t *bytes =
-            routine_contains(routine, from) ? NULL : elf_file_bytes(file, from, &available);
+            disassembly_contains(disassembly, from) ? NULL : elf_file_bytes(file, from, &available);
 
         if (!bytes || available < 2 || bytes[1] != (uint8_t)distance)
             continue;
@@ -113,7 +113,8 @@ static bool short_jump_possible(struct elf_file *file, const struct routine *rou
     return false;
 }
 
-bool inbound_possible(struct elf_file *file, const struct routine *routine, uint64_t address)
+bool incoming_branch_possible(struct elf_file *file, const struct disassembly *disassembly,
+                              uint64_t address)
 {
     const struct far_targets *targets = far_targets_of(file, address);
     const struct symbol *symbol = elf_file_function_at(file, address);
@@ -123,5 +124,5 @@ bool inbound_possible(struct elf_file *file, const struct routine *routine, uint
 
     uint64_t offset = address - targets->start;
     return (targets->bits[offset / CHAR_BIT] & (1 << (offset % CHAR_BIT))) ||
-           short_jump_possible(file, routine, address);
+           short_jump_possible(file, disassembly, address);
 }

@@ -7,4 +7,5 @@
 #include "symbolize/x86/disassembly.h"
 
 /* False only if no direct jump or call outside the routine can land on this address inside it. */
-bool inbound_possible(struct elf_file *file, const struct routine *routine, uint64_t address);
+bool incoming_branch_possible(struct elf_file *file, const struct disassembly *disassembly,
+                              uint64_t address);

@@ -13,7 +13,7 @@
 #define LOOK_BACK 12
 
 struct tables {
-    struct routine *routine;
+    struct disassembly *disassembly;
     struct elf_file *file;
     uint64_t *bases; /* sorted */
     size_t count;
@@ -28,8 +28,8 @@ static int compare_addresses(const void *a, const void *b)
 
 static int collect_bases(struct tables *tables)
 {
-    for (size_t i = 0; i < tables->routine->count; i++) {
-        const struct x86_instruction *instruction = &tables->routine->steps[i].instruction;
+    for (size_t i = 0; i < tables->disassembly->count; i++) {
+        const struct x86_instruction *instruction = &tables->disassembly->insns[i].x86;
         const struct x86_memory *memory = &instruction->memory;
         bool relative = memory->base == CPU_IP && !memory->accessed;
         bool absolute = memory->base == X86_NO_REGISTER && memory->scale == X86_WORD;
@@ -74,50 +74,52 @@ static bool may_be_cold(struct elf_file *file, uint64_t address)
     const struct symbol *symbol = elf_file_function_at(file, address);
     uint64_t start, end;
 
-    return symbol ? routine_name_is_cold(symbol->name)
-                  : routine_bounds(file, address, &start, &end);
+    return symbol ? symbol_is_cold_part(symbol->name)
+                  : disassembly_bounds(file, address, &start, &end);
 }
 
 /* Returns 1 if this is a table of the routine's, 0 if it is not, or an error. */
 static int read_table(const struct tables *tables, uint64_t base, uint64_t limit, size_t width)
 {
-    struct routine *routine = tables->routine;
-    size_t earlier_cold_cases = routine->cold_case_count;
+    struct disassembly *disassembly = tables->disassembly;
+    size_t earlier_cold_cases = disassembly->cold_case_count;
     bool has_inner = false, has_first = false;
 
     for (size_t i = 0; i < LONGEST_TABLE && base + i * width < limit; i++) {
         uint64_t target = read_entry(tables->file, base, base + i * width, width);
-        struct step *step = routine_step(routine, target);
+        struct instruction *insn = disassembly_at(disassembly, target);
 
-        if (step == routine->steps) {
+        if (insn == disassembly->insns) {
             has_first = true;
-        } else if (step) {
-            has_inner = step->targeted = step->in_table = true;
-        } else if (!routine_contains(routine, target) && may_be_cold(tables->file, target)) {
-            uint64_t *cold = array_push(routine->cold_cases, routine->cold_case_count);
+        } else if (insn) {
+            has_inner = insn->targeted = insn->in_table = true;
+        } else if (!disassembly_contains(disassembly, target) &&
+                   may_be_cold(tables->file, target)) {
+            uint64_t *cold = array_push(disassembly->cold_cases, disassembly->cold_case_count);
 
             if (!cold)
                 return error_no_memory();
             *cold = target;
-        } else if (target != routine->end) { /* where a case that cannot happen is put */
+        } else if (target != disassembly->end) { /* where a case that cannot happen is put */
             break;
         }
     }
     /* Otherwise this is a table of functions, which may well include this one. */
     if (has_inner && has_first)
-        routine->steps[0].targeted = routine->steps[0].in_table = true;
+        disassembly->insns[0].targeted = disassembly->insns[0].in_table = true;
     if (!has_inner)
-        routine->cold_case_count = earlier_cold_cases;
+        disassembly->cold_case_count = earlier_cold_cases;
     return has_inner;
 }
 
 /* The instruction that last set the register that a jump goes through, if it is close by. */
-static const struct x86_instruction *find_definition(const struct routine *routine, size_t jump)
+static const struct x86_instruction *find_definition(const struct disassembly *disassembly,
+                                                     size_t jump)
 {
-    uint8_t which = routine->steps[jump].instruction.source;
+    uint8_t which = disassembly->insns[jump].x86.source;
 
     for (size_t i = jump; i-- > 0 && jump - i <= LOOK_BACK;) {
-        const struct x86_instruction *instruction = &routine->steps[i].instruction;
+        const struct x86_instruction *instruction = &disassembly->insns[i].x86;
 
         if (instruction->flow != X86_NEXT && instruction->flow != X86_BRANCH)
             break;
@@ -127,12 +129,12 @@ static const struct x86_instruction *find_definition(const struct routine *routi
     return NULL;
 }
 
-static bool is_switch(const struct routine *routine, size_t index, bool has_address_table)
+static bool is_switch(const struct disassembly *disassembly, size_t index, bool has_address_table)
 {
-    const struct x86_instruction *origin = &routine->steps[index].instruction;
+    const struct x86_instruction *origin = &disassembly->insns[index].x86;
 
     if (!origin->memory.present)
-        origin = find_definition(routine, index);
+        origin = find_definition(disassembly, index);
     if (!origin)
         return false;
     /* No pointer to a function is the sum of two registers. */
@@ -140,12 +142,12 @@ static bool is_switch(const struct routine *routine, size_t index, bool has_addr
            (has_address_table && origin->memory.present && origin->memory.scale == X86_WORD);
 }
 
-int routine_read_tables(struct routine *routine, struct elf_file *file)
+int disassembly_read_tables(struct disassembly *disassembly, struct elf_file *file)
 {
-    struct tables tables = {.routine = routine, .file = file};
+    struct tables tables = {.disassembly = disassembly, .file = file};
     bool has_address_table = false;
 
-    if (!routine->jumps_indirectly)
+    if (!disassembly->jumps_indirectly)
         return 0;
 
     int result = collect_bases(&tables);
@@ -159,9 +161,9 @@ int routine_read_tables(struct routine *routine, struct elf_file *file)
     }
     free(tables.bases);
 
-    for (size_t i = 0; i < routine->count; i++) {
-        if (x86_jumps_indirectly(&routine->steps[i].instruction))
-            routine->steps[i].switches = is_switch(routine, i, has_address_table);
+    for (size_t i = 0; i < disassembly->count; i++) {
+        if (x86_jumps_indirectly(&disassembly->insns[i].x86))
+            disassembly->insns[i].switches = is_switch(disassembly, i, has_address_table);
     }
     return result < 0 ? result : 0;
 }

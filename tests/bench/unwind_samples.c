@@ -34,7 +34,7 @@ struct mapping_record {
 };
 
 struct totals {
-    size_t stacks, frames, cut;
+    size_t stacks, frames, truncated;
 };
 
 /* In perf's order. */
@@ -94,14 +94,14 @@ static void print_sample(struct space *space, const struct perf_event_attr *attr
     if (!read_sample(attribute, (const uint64_t *)(header + 1), &copy))
         return;
     stack.depth = 0;
-    stack.cut = false;
+    stack.truncated = false;
     space_unwind(space, &copy, &stack);
     for (size_t i = 0; i < stack.depth; i++)
-        puts(stack.frames[i]);
-    puts(stack.cut ? "[cut]\n" : "");
+        puts(stack.frames[i].name);
+    puts(stack.truncated ? "[cut]\n" : "");
     totals->stacks++;
     totals->frames += stack.depth;
-    totals->cut += stack.cut;
+    totals->truncated += stack.truncated;
 }
 
 int main(int argc, char **argv)
@@ -131,7 +131,8 @@ int main(int argc, char **argv)
          at += header->size)
         if (header->type == PERF_RECORD_SAMPLE)
             print_sample(space, attribute, header, &totals);
-    fprintf(stderr, "%zu stacks, %zu frames, %zu cut\n", totals.stacks, totals.frames, totals.cut);
+    fprintf(stderr, "%zu stacks, %zu frames, %zu cut\n", totals.stacks, totals.frames,
+            totals.truncated);
     space_close(space);
     return totals.stacks ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -11,7 +11,7 @@
 #include "probes/plan/timing.h"
 
 #define BASE 0x400000
-#define MOST_FUNCTIONS 24
+#define MAX_FUNCTIONS 24
 
 struct wrapper {
     Elf64_Ehdr header;
@@ -82,9 +82,9 @@ static void check_sites(const struct plan *plan)
     for (const struct site *site = plan->sites; site && site < plan->sites + plan->count; site++) {
         struct x86_instruction instruction;
         size_t available;
-        const uint8_t *bytes = elf_file_bytes(site->module.file, site->address, &available);
+        const uint8_t *bytes = elf_file_bytes(site->at.module.file, site->at.address, &available);
 
-        require(bytes && x86_decode(bytes, available, site->address, &instruction));
+        require(bytes && x86_decode(bytes, available, site->at.address, &instruction));
         require(instruction.length && instruction.probing != X86_UNPROBEABLE);
         require(site->action != SITE_CALL_ENTER || site->return_offset >= 0);
     }
@@ -130,7 +130,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     const struct symbol *functions = elf_file_functions(module.file, &count);
     require(!extra || size < 2 || count == 2);
-    for (size_t i = 0; i < count && i < MOST_FUNCTIONS; i++)
+    for (size_t i = 0; i < count && i < MAX_FUNCTIONS; i++)
         examine(&module, &functions[i]);
     elf_file_close(module.file);
     return 0;

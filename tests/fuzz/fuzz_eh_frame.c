@@ -10,7 +10,7 @@
 #define STACK_ADDRESS 0x7ffc00000000
 
 enum {
-    MOST_ENTRIES = 32,
+    MAX_ENTRIES = 32,
 };
 
 struct image {
@@ -85,7 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t i = 0; i < CPU_REGISTER_COUNT; i++)
         copy.registers.value[i] = STACK_ADDRESS;
     eh_frame_find(file, 0, &entry);
-    for (size_t i = 0; i < file->frame_row_count && i < MOST_ENTRIES; i++)
+    for (size_t i = 0; i < file->frame_row_count && i < MAX_ENTRIES; i++)
         step_from(file, file->frame_base + file->own_frame_rows[i].start, &copy);
     elf_file_close(file);
     return 0;

@@ -51,7 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!image || elf_file_open_memory(memcpy(image, data, size), size, "input", &file))
         return 0;
 
-    const struct go_binary *go = elf_file_go(file);
+    const struct go_binary *go = go_binary_of(file);
     if (go)
         examine(file, go);
     elf_file_close(file);

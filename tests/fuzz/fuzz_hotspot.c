@@ -42,7 +42,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (model_unwind(jvm, offset, ARRAY_SIZE(model.stack), &frame, &stack) == 1)
             model_require(frame.value[CPU_SP] > (uint64_t)model.stack);
         for (size_t i = 0; i < stack.depth; i++)
-            model_require(stack.frames[i][0] && hotspot_is_java_frame(jvm, stack.frames[i]));
+            model_require(stack.frames[i].name[0] && stack.frames[i].kind == FRAME_MANAGED);
     }
     if (hotspot_object_of(jvm, &model.objects[1], &object))
         model_require(object.class_name[0]);

@@ -1,9 +1,10 @@
 /* The input is a mangled name, the loader's cache and /proc/kallsyms, in turn. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "symbolize/elf/demangle.h"
-#include "symbolize/elf/library.h"
 #include "symbolize/space/kallsyms.h"
+#include "symbolize/space/library.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

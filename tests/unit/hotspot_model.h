@@ -13,6 +13,7 @@
 
 #include "compat/util/array.h"
 #include "symbolize/java/hotspot.h"
+#include "symbolize/space/space.h"
 
 enum {
     MAIN,

@@ -5,7 +5,7 @@
 #include "probes/bpf/specialize.h"
 #include "tests/unit/suite.h"
 
-#define MOST_INSTRUCTIONS 4095
+#define MAX_INSTRUCTIONS 4095
 #define STACK_WORDS 64
 #define VARIANTS 200
 
@@ -150,10 +150,10 @@ static struct specialization variant(int number)
 {
     struct specialization site = {.map_fd = any_map};
 
-    for (int i = SLOT_NAMES; i < SLOT_HAS_OPERAND; i++)
-        site.slots[i] = number == 0 ? i != SLOT_TGID : random() % 2;
-    site.slots[SLOT_STACK_MAP] = site.slots[SLOT_STACK_WINDOW] = 0;
-    site.slots[SLOT_NAMES_IN_COOKIE] = 0;
+    for (int i = PARAM_IDS; i < PARAM_HAS_OPERAND; i++)
+        site.params[i] = number == 0 ? i != PARAM_TGID : random() % 2;
+    site.params[PARAM_STACK_MAP] = site.params[PARAM_STACK_WINDOW] = 0;
+    site.params[PARAM_IDS_IN_COOKIE] = 0;
     for (int i = 0; i < OPERAND_COUNT; i++) {
         if (number == 0 || random() % 2)
             site.operands[i] = operand_global(0, 1, sizeof(uint32_t));
@@ -174,7 +174,7 @@ START_TEST(every_variant_keeps_to_linux_4_5)
             ck_assert_int_eq(specialize(program.insns, program.count, &site, &code), 0);
             long fault = first_fault(code.insns, code.count);
             ck_assert_msg(fault < 0, "%s: instruction %ld", program.name, fault);
-            ck_assert_msg(code.count <= MOST_INSTRUCTIONS, "%s: %zu instructions", program.name,
+            ck_assert_msg(code.count <= MAX_INSTRUCTIONS, "%s: %zu instructions", program.name,
                           code.count);
             free(code.insns);
         }

@@ -7,7 +7,7 @@
 #include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
-#include "symbolize/elf/library.h"
+#include "symbolize/space/library.h"
 #include "tests/fuzz/elf_exercise.h"
 #include "tests/unit/suite.h"
 
@@ -130,8 +130,8 @@ static bool check_row(struct elf_file *file, const char *line)
         strlen(address) != 16 || !hex(address) || !strstr(line, " c-8   \n"))
         return false;
     const struct frame_info *info = frame_info_at(file, hex(address));
-    if (info->kind != FRAME_RULE)
-        return info->kind == FRAME_EXPRESSION || info->kind == FRAME_SIGNAL;
+    if (info->method != CALLER_BY_RULE)
+        return info->method == CALLER_BY_EXPRESSION || info->method == CALLER_BY_SIGNAL_FRAME;
 
     const struct register_rule *ip = &info->rule.registers[0], *sp = &info->rule.registers[1];
     if (sp->base != (strcmp(base, "rsp") ? CPU_BP : CPU_SP) || sp->loaded ||

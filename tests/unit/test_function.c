@@ -5,7 +5,7 @@
 #include "compat/util/text.h"
 #include "probes/plan/function.h"
 #include "probes/plan/timing.h"
-#include "symbolize/elf/library.h"
+#include "symbolize/space/library.h"
 #include "tests/unit/suite.h"
 
 #define FUNCTION(name, code)                                                                       \
@@ -69,7 +69,7 @@ static struct site entry_of(const char *name, unsigned arguments)
     struct placement_needs needs = {.arguments = arguments};
 
     ck_assert_int_eq(placement_find(at(name), name, needs, &placement), 0);
-    placement.site.address -= at(name).address;
+    placement.site.at.address -= at(name).address;
     return placement.site;
 }
 
@@ -97,7 +97,7 @@ static bool leaves_at(const char *name, uint64_t offset)
 {
     for (size_t i = 0; i < plan.count; i++) {
         if (plan.sites[i].action == SITE_CALL_LEAVE &&
-            plan.sites[i].address == at(name).address + offset)
+            plan.sites[i].at.address == at(name).address + offset)
             return true;
     }
     return false;
@@ -110,35 +110,35 @@ START_TEST(slides_and_recovers_arguments)
 {
     struct site site = entry_of("t_frame", 3);
 
-    ck_assert_uint_eq(site.address, 13);
-    ck_assert(!site.single_steps);
+    ck_assert_uint_eq(site.at.address, 13);
+    ck_assert(!site.at.single_steps);
     ck_assert_int_eq(site.return_offset, 24);
     ck_assert_int_eq(site.args[0].base, CPU_AX);
     ck_assert_int_eq(site.args[1].base, CPU_SI);
     ck_assert_int_eq(site.args[1].constant, -8);
 
     site = entry_of("t_cet", 0);
-    ck_assert_uint_eq(site.address, site.single_steps ? 0 : 4);
-    ck_assert_uint_eq(entry_of("t_clobbers", 1).address, 2);
+    ck_assert_uint_eq(site.at.address, site.at.single_steps ? 0 : 4);
+    ck_assert_uint_eq(entry_of("t_clobbers", 1).at.address, 2);
 
     setenv("OLDTRACE_NO_SLIDE", "1", 1);
-    ck_assert_uint_eq(entry_of("t_frame", 3).address, 0);
+    ck_assert_uint_eq(entry_of("t_frame", 3).at.address, 0);
     unsetenv("OLDTRACE_NO_SLIDE");
 }
 END_TEST
 
 START_TEST(stays_when_in_doubt)
 {
-    ck_assert_uint_eq(entry_of("t_clobbers", 2).address, 0);
-    ck_assert_uint_eq(entry_of("t_loads", 0).address, 0);
-    ck_assert_uint_eq(entry_of("t_inner_loop", 0).address, 0);
-    ck_assert_uint_eq(entry_of("t_shared_tail", 0).address, 0);
+    ck_assert_uint_eq(entry_of("t_clobbers", 2).at.address, 0);
+    ck_assert_uint_eq(entry_of("t_loads", 0).at.address, 0);
+    ck_assert_uint_eq(entry_of("t_inner_loop", 0).at.address, 0);
+    ck_assert_uint_eq(entry_of("t_shared_tail", 0).at.address, 0);
 }
 END_TEST
 
 START_TEST(avoids_what_kernels_mishandle)
 {
-    ck_assert_uint_eq(entry_of("t_vector", 0).address, 4);
+    ck_assert_uint_eq(entry_of("t_vector", 0).at.address, 4);
     ck_assert_int_eq(plan_for("t_locked", false), -ENOTSUP);
     assert_error_has("cannot probe safely");
 }
@@ -148,7 +148,7 @@ START_TEST(a_loop_to_the_entry_is_one_call)
 {
     ck_assert_int_eq(plan_for("t_entry_loop", false), 0);
     ck_assert_uint_eq(plan.count, 2);
-    ck_assert(plan.sites[1].action == SITE_CALL_ENTER && plan.sites[1].reenters);
+    ck_assert(plan.sites[1].action == SITE_CALL_ENTER && plan.sites[1].enter.reenters);
     ck_assert(leaves_at("t_entry_loop", 5));
 }
 END_TEST
@@ -178,8 +178,8 @@ START_TEST(a_shared_return_pays_for_one_trap)
     plan_clear(&plan);
     ck_assert_int_eq(function_plan(&plan, NULL, &request), 0);
     for (size_t i = 0; i < plan.count; i++) {
-        sites += plan.sites[i].address == shared_return;
-        sharing += plan.sites[i].address == shared_return && plan.sites[i].shares_trap;
+        sites += plan.sites[i].at.address == shared_return;
+        sharing += plan.sites[i].at.address == shared_return && plan.sites[i].at.shares_trap;
     }
     ck_assert_uint_ge(sites, ARRAY_SIZE(specs));
     ck_assert_uint_eq(sharing, sites - 1);
@@ -212,8 +212,8 @@ START_TEST(own_returns_stop_at_a_tail_call)
 
     plan_clear(&plan);
     ck_assert_int_eq(function_plan_returns(&plan, &self, elf_file_symbol(self.file, "t_tails")), 2);
-    ck_assert_uint_eq(plan.sites[0].address, start + 4);
-    ck_assert_uint_eq(plan.sites[1].address, start + 5);
+    ck_assert_uint_eq(plan.sites[0].at.address, start + 4);
+    ck_assert_uint_eq(plan.sites[1].at.address, start + 5);
 }
 END_TEST
 

@@ -4,6 +4,7 @@
 
 #include "compat/util/array.h"
 #include "symbolize/go/binary.h"
+#include "symbolize/space/languages.h"
 #include "tests/fixtures/go/image.h"
 #include "tests/unit/suite.h"
 
@@ -35,7 +36,7 @@ static struct elf_file *open_program(const char *path)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
 
     ck_assert_msg(fd >= 0, "no %s: run make fixtures-go", path);
-    ck_assert_int_eq(elf_file_open(fd, path, &file), 0);
+    ck_assert_int_eq(language_open_file(fd, path, &file), 0);
     return file;
 }
 
@@ -88,7 +89,7 @@ START_TEST(random_tables_of_every_release_read_back)
         image_write(&image, release, functions);
 
         struct elf_file *file = open_image(&image, sizeof(image));
-        const struct go_binary *go = elf_file_go(file);
+        const struct go_binary *go = go_binary_of(file);
         ck_assert_msg(go, "the table of Go 1.%d was refused", release);
         ck_assert_int_eq(go_binary_version(go), release);
         ck_assert(go_binary_version_known(go) && go_binary_register_abi(go) == (release >= 17));
@@ -125,7 +126,7 @@ START_TEST(versions_are_believed_only_if_they_fit_the_table)
         image_write_version(&image, cases[i].release, cases[i].text);
 
         struct elf_file *file = open_image(&image, sizeof(image));
-        const struct go_binary *go = elf_file_go(file);
+        const struct go_binary *go = go_binary_of(file);
         ck_assert_msg(go && go_binary_version(go) == cases[i].version &&
                           go_binary_version_known(go) == cases[i].known &&
                           go_binary_register_abi(go) == cases[i].registers &&
@@ -147,7 +148,7 @@ START_TEST(only_recorded_settings_rule_out_a_profile)
         image_write_version(&image, 22, texts[i]);
 
         struct elf_file *file = open_image(&image, sizeof(image));
-        ck_assert_int_eq(go_binary_profile_guided(elf_file_go(file)), i < 2);
+        ck_assert_int_eq(go_binary_profile_guided(go_binary_of(file)), i < 2);
         elf_file_close(file);
     }
 }
@@ -160,7 +161,7 @@ START_TEST(a_table_with_no_known_start_of_text_is_refused)
     memset(image.module, 0, sizeof(image.module));
 
     struct elf_file *file = open_image(&image, sizeof(image));
-    ck_assert(!elf_file_go(file) && go_binary_suspected(file));
+    ck_assert(!go_binary_of(file) && go_binary_suspected(file));
     elf_file_close(file);
 }
 
@@ -179,7 +180,7 @@ START_TEST(damage_never_gives_a_function_outside_the_file)
             ((uint8_t *)&image)[first + below(last - first)] = below(256);
 
         struct elf_file *file = open_image(&image, size < sizeof(image) ? size : sizeof(image));
-        const struct go_binary *go = elf_file_go(file);
+        const struct go_binary *go = go_binary_of(file);
         const struct symbol *functions = go ? go_binary_functions(go, &count) : NULL;
         for (size_t i = 0; i < count; i++) {
             const char *names[4];
@@ -228,8 +229,8 @@ START_TEST(a_real_table_agrees_with_the_symbol_table)
     size_t compared = 0, count;
 
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
-        compared += compare_with_symbols(elf_file_go(file), elf, section);
-    go_binary_functions(elf_file_go(file), &count);
+        compared += compare_with_symbols(go_binary_of(file), elf, section);
+    go_binary_functions(go_binary_of(file), &count);
     ck_assert_uint_gt(compared, 1000);
     ck_assert_uint_eq(compared, count);
     elf_end(elf);
@@ -242,7 +243,7 @@ START_TEST(stripped_builds_tell_their_functions_apart)
 
     for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
         struct elf_file *file = open_program(paths[i]);
-        const struct go_binary *go = elf_file_go(file);
+        const struct go_binary *go = go_binary_of(file);
 
         ck_assert(go && go_binary_version_known(go) && !go_binary_profile_guided(go));
 
@@ -259,7 +260,7 @@ START_TEST(a_c_program_is_not_taken_for_go)
 {
     struct elf_file *file = open_program("/proc/self/exe");
 
-    ck_assert(!elf_file_go(file) && !go_binary_suspected(file));
+    ck_assert(!go_binary_of(file) && !go_binary_suspected(file));
     elf_file_close(file);
 }
 

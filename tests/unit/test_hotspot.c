@@ -21,8 +21,8 @@ static const char *unwound(struct hotspot *jvm, size_t offset, size_t words, int
     ck_assert_int_eq(model_unwind(jvm, offset, words, &frame, &stack), expected);
     text[0] = 0;
     for (size_t i = 0; i < stack.depth; i++) {
-        ck_assert(hotspot_is_java_frame(jvm, stack.frames[i]));
-        length += snprintf(text + length, sizeof(text) - length, " %s", stack.frames[i]);
+        ck_assert(stack.frames[i].kind == FRAME_MANAGED);
+        length += snprintf(text + length, sizeof(text) - length, " %s", stack.frames[i].name);
     }
     return text;
 }

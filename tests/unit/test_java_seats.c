@@ -19,14 +19,14 @@ static double estimate[SITES];
 
 static void credit(const struct allocation *allocation)
 {
-    estimate[strtol(allocation->stack->frames[0], NULL, 10)] += allocation->objects;
+    estimate[strtol(allocation->stack->frames[0].name, NULL, 10)] += allocation->objects;
 }
 
 static struct allocation allocation_by(int site, uint64_t objects)
 {
     static struct stack stack = {.depth = 1};
 
-    stack.frames[0] = text_format("%d", site);
+    stack.frames[0].name = text_format("%d", site);
     return (struct allocation){
         .objects = (double)objects, .bytes = (double)objects * SIZE, .stack = &stack};
 }

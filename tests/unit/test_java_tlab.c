@@ -138,7 +138,7 @@ END_TEST
 
 START_TEST(shares_go_to_the_next_sample_or_are_settled)
 {
-    static struct stack stack = {.depth = 1, .frames = {"make"}};
+    static struct stack stack = {.depth = 1, .frames = {{.name = "make"}}};
     struct allocation sample = {.bytes = 4000, .stack = &stack};
     struct table sites = {0};
     struct cycle cycle;
@@ -156,9 +156,9 @@ START_TEST(shares_go_to_the_next_sample_or_are_settled)
 
     ck_assert(cycle_settle(&sites, &sample, &object, &misses) && misses == 2 &&
               sample.objects == 11);
-    ck_assert_str_eq(sample.stack->frames[0], CYCLE_UNSAMPLED);
+    ck_assert_str_eq(sample.stack->frames[0].name, CYCLE_UNSAMPLED);
     ck_assert(cycle_settle(&sites, &sample, &object, &misses) && !misses && sample.objects == 1);
-    ck_assert_str_eq(sample.stack->frames[0], "make");
+    ck_assert_str_eq(sample.stack->frames[0].name, "make");
     ck_assert(!cycle_settle(&sites, &sample, &object, &misses));
     table_clear(&sites);
 }

@@ -7,6 +7,7 @@
 #include "probes/plan/closure.h"
 #include "probes/plan/placement.h"
 #include "symbolize/go/binary.h"
+#include "symbolize/space/languages.h"
 #include "tests/unit/suite.h"
 
 #define LIBRARIES "/usr/lib/x86_64-linux-gnu/"
@@ -127,9 +128,9 @@ static struct listing listing_open(const char *path)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
 
     ck_assert_msg(fd >= 0, "%s is missing", path);
-    ck_assert_int_eq(elf_file_open(fd, path, &listing.module.file), 0);
+    ck_assert_int_eq(language_open_file(fd, path, &listing.module.file), 0);
     read_disassembly(&listing);
-    if (!elf_file_go(listing.module.file))
+    if (!go_binary_of(listing.module.file))
         read_frames(&listing);
     return listing;
 }
@@ -148,15 +149,15 @@ struct tally {
 static void check_frame(const struct listing *listing, const struct site *site,
                         const struct listed *listed, struct tally *tally)
 {
-    const struct go_binary *go = elf_file_go(listing->module.file);
+    const struct go_binary *go = go_binary_of(listing->module.file);
     int32_t expected = listed->return_offset;
     uint32_t size;
 
-    if (go && go_binary_frame_size(go, site->address, &size) == 0)
+    if (go && go_binary_frame_size(go, site->at.address, &size) == 0)
         expected = size;
     if (expected < 0)
         return;
-    EXPECT(site->return_offset == expected, site->address);
+    EXPECT(site->return_offset == expected, site->at.address);
     tally->frames_compared++;
 }
 
@@ -171,17 +172,17 @@ static void check_entry(const struct listing *listing, uint64_t start, struct ta
         tally->refused++;
         return;
     }
-    tally->cheap += !site->single_steps;
-    if (site->address == start)
+    tally->cheap += !site->at.single_steps;
+    if (site->at.address == start)
         return;
     tally->moved++;
 
     const struct listed *first = listed_at(listing, start),
-                        *last = listed_at(listing, site->address);
-    EXPECT(first && last && first < last, site->address);
+                        *last = listed_at(listing, site->at.address);
+    EXPECT(first && last && first < last, site->at.address);
     for (const struct listed *passed = first; passed < last; passed++) {
         /* Go's stack check may branch to morestack, which starts the function anew. */
-        EXPECT(!passed->jumps || site->skips[0].value.present, passed->address);
+        EXPECT(!passed->jumps || site->filters[0].value.present, passed->address);
         EXPECT(!passed->calls && !passed->returns && !passed[1].is_target, passed->address);
     }
     check_frame(listing, site, last, tally);
@@ -189,25 +190,26 @@ static void check_entry(const struct listing *listing, uint64_t start, struct ta
 
 static void check_returns(const struct listing *listing, uint64_t start, struct tally *tally)
 {
-    struct body body;
+    struct closure closure;
 
-    if (body_open(&body, NULL, (struct code_address){&listing->module, start}) < 0)
+    if (closure_open(&closure, NULL, (struct code_address){&listing->module, start}) < 0)
         return;
-    for (const struct body_part *part = body.parts; part < body.parts + body.part_count; part++) {
-        for (size_t i = 0; part->module == &listing->module && i < part->routine.count; i++) {
-            const struct step *step = &part->routine.steps[i];
-            const struct listed *listed = listed_at(listing, step->instruction.address);
+    for (const struct closure_part *part = closure.parts; part < closure.parts + closure.part_count;
+         part++) {
+        for (size_t i = 0; part->module == &listing->module && i < part->disassembly.count; i++) {
+            const struct instruction *insn = &part->disassembly.insns[i];
+            const struct listed *listed = listed_at(listing, insn->x86.address);
 
-            if (!body_is_code(part, step))
+            if (!closure_is_code(part, insn))
                 continue;
-            EXPECT(listed, step->instruction.address);
-            EXPECT(listed->returns == body_returns_at(part, step) ||
-                       (listed->returns && body.gap_count),
+            EXPECT(listed, insn->x86.address);
+            EXPECT(listed->returns == closure_returns_at(part, insn) ||
+                       (listed->returns && closure.gap_count),
                    listed->address);
             tally->returns += listed->returns;
         }
     }
-    body_close(&body);
+    closure_close(&closure);
 }
 
 static const struct subject {
@@ -229,7 +231,7 @@ static void check_subject(const struct subject *subject)
 
     for (size_t i = 0; i < count; i++) {
         if ((i && functions[i].address == functions[i - 1].address) ||
-            routine_name_is_cold(functions[i].name))
+            symbol_is_cold_part(functions[i].name))
             continue;
         check_entry(&listing, functions[i].address, &tally);
         check_returns(&listing, functions[i].address, &tally);

@@ -98,7 +98,7 @@ START_TEST(two_full_stacks_fit_with_their_marks)
     static struct stack stack;
     static struct frames frames;
 
-    while (stack_push(&stack, "f"))
+    while (stack_push_name(&stack, FRAME_NATIVE, "f"))
         continue;
     frames_add_stack(&frames, &stack);
     frames_add_stack(&frames, NULL);

@@ -13,6 +13,15 @@
 
 #define PLUGIN "build/fixtures/stacks/first.so"
 
+static const char *name_at(struct space *space, uint64_t address)
+{
+    static struct stack stack;
+
+    stack_clear(&stack);
+    ck_assert(space_push_frame(space, address, false, &stack));
+    return stack.frames[stack.depth - 1].name;
+}
+
 static struct space *open_space(pid_t pid)
 {
     struct process *process;
@@ -68,11 +77,11 @@ START_TEST(a_library_is_named_though_loaded_later_and_unloaded_since)
     ck_assert_ptr_nonnull(plugin);
     ck_assert_ptr_null(space_find_module(space, PLUGIN));
     uint64_t address = address_of(plugin, "plugin_run");
-    ck_assert_str_eq(space_name(space, address), "plugin_run");
+    ck_assert_str_eq(name_at(space, address), "plugin_run");
     ck_assert_ptr_nonnull(space_find_module(space, PLUGIN));
     dlclose(plugin);
     ck_assert_int_eq(space_refresh(space), 0);
-    ck_assert_str_eq(space_name(space, address + 1), "plugin_run");
+    ck_assert_str_eq(name_at(space, address + 1), "plugin_run");
     close_space(space);
 }
 END_TEST
@@ -90,10 +99,10 @@ START_TEST(names_outlast_the_process_and_pass_to_its_children)
     waitpid(child, NULL, 0);
     ck_assert_int_eq(space_refresh(space), 0);
     ck_assert_int_eq(space_fork(space, NULL, &forked), 0);
-    ck_assert_str_eq(space_name(space, (uintptr_t)open_space), "open_space");
+    ck_assert_str_eq(name_at(space, (uintptr_t)open_space), "open_space");
     close_space(space);
-    ck_assert_str_eq(space_name(forked, address), "getppid");
-    ck_assert_str_eq(space_name(forked, 0x10), "[unknown]+0x10");
+    ck_assert_str_eq(name_at(forked, address), "getppid");
+    ck_assert_str_eq(name_at(forked, 0x10), "[unknown]+0x10");
     space_close(forked);
 }
 END_TEST
@@ -129,8 +138,8 @@ START_TEST(a_mapping_replaces_just_what_it_covers)
             uint64_t address = page * PAGE_SIZE + (round % 2 ? PAGE_SIZE - 1 : 0);
             const char *expected = text_format("%s+%#lx", owners[page] ?: "[unknown]", address);
 
-            if (space_name(space, address) != expected)
-                ck_abort_msg("%s is called %s", expected, space_name(space, address));
+            if (name_at(space, address) != expected)
+                ck_abort_msg("%s is called %s", expected, name_at(space, address));
         }
     }
     space_close(space);
@@ -154,10 +163,10 @@ START_TEST(a_trampoline_or_a_wild_address_cuts_the_stack)
         struct stack walked = {0}, pushed = {0};
 
         space_unwind(space, &copy, &walked);
-        ck_assert(walked.cut && walked.depth == 2);
-        ck_assert_str_eq(walked.frames[1], "[anon]+0x1008");
+        ck_assert(walked.truncated && walked.depth == 2);
+        ck_assert_str_eq(walked.frames[1].name, "[anon]+0x1008");
         ck_assert(!space_push_frame(space, callers[i], true, &pushed));
-        ck_assert(pushed.cut && !pushed.depth);
+        ck_assert(pushed.truncated && !pushed.depth);
     }
     space_close(space);
 }

@@ -6,10 +6,10 @@
 #include "probes/bpf/specialize.h"
 #include "tests/unit/suite.h"
 
-#define LOAD_SLOT(slot)                                                                            \
-    {.code = INSN_LOAD_WIDE, .imm = (slot)},                                                       \
+#define LOAD_SLOT(param)                                                                           \
+    {.code = INSN_LOAD_WIDE, .imm = (param)},                                                      \
     {                                                                                              \
-        .imm = SLOT_MARK                                                                           \
+        .imm = PARAM_MARK                                                                          \
     }
 #define JUMP_IF_ZERO(offset)                                                                       \
     {                                                                                              \
@@ -179,25 +179,26 @@ START_TEST(any_operand_gives_its_value_and_tells_of_faults)
 }
 
 static const struct bpf_insn choice[] = {
-    LOAD_SLOT(SLOT_TIMED),     JUMP_IF_ZERO(3),
-    LOAD_SLOT(MAP_FRAMES),     EXIT,
-    LOAD_SLOT(SLOT_THRESHOLD), EXIT,
+    LOAD_SLOT(PARAM_TIMED),     JUMP_IF_ZERO(3),
+    LOAD_SLOT(MAP_OPEN_CALLS),  EXIT,
+    LOAD_SLOT(PARAM_THRESHOLD), EXIT,
 };
 
 START_TEST(a_branch_that_is_ruled_out_needs_no_map)
 {
-    struct specialization site = {.slots = {[SLOT_THRESHOLD] = 0x1122334485667788}};
+    struct specialization site = {.params = {[PARAM_THRESHOLD] = 0x1122334485667788}};
 
     ck_assert_uint_eq(run(choice, ARRAY_SIZE(choice), &site), 0x1122334485667788);
     ck_assert_uint_eq(maps_asked, 0);
-    site.slots[SLOT_TIMED] = 1ULL << 32;
-    ck_assert_uint_eq(run(choice, ARRAY_SIZE(choice), &site), 100 + MAP_FRAMES);
-    ck_assert_uint_eq(maps_asked, 1U << MAP_FRAMES);
+    site.params[PARAM_TIMED] = 1ULL << 32;
+    ck_assert_uint_eq(run(choice, ARRAY_SIZE(choice), &site), 100 + MAP_OPEN_CALLS);
+    ck_assert_uint_eq(maps_asked, 1U << MAP_OPEN_CALLS);
 }
 
 START_TEST(a_map_that_cannot_be_made_fails_the_program)
 {
-    struct specialization site = {.slots = {[SLOT_TIMED] = 1}, .map_fd = map_fd, .context = &site};
+    struct specialization site = {
+        .params = {[PARAM_TIMED] = 1}, .map_fd = map_fd, .context = &site};
     struct code code;
 
     ck_assert_int_eq(specialize(choice, ARRAY_SIZE(choice), &site, &code), -EPERM);
@@ -208,8 +209,8 @@ START_TEST(a_jump_still_clears_an_operand_that_grew)
 {
     static const struct bpf_insn insns[] = {FETCH(OPERAND_ARG),     JUMP_IF_ZERO(2),
                                             FETCH(OPERAND_ARG + 1), EXIT,
-                                            LOAD_SLOT(SLOT_NAMES),  EXIT};
-    struct specialization site = {.slots = {[SLOT_NAMES] = 7},
+                                            LOAD_SLOT(PARAM_IDS),   EXIT};
+    struct specialization site = {.params = {[PARAM_IDS] = 7},
                                   .operands = {operand_constant(0), operand_constant(-5)}};
 
     ck_assert_int_eq(run(insns, ARRAY_SIZE(insns), &site), 7);

@@ -6,8 +6,8 @@
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 #include "symbolize/elf/demangle.h"
-#include "symbolize/elf/library.h"
 #include "symbolize/space/kallsyms.h"
+#include "symbolize/space/library.h"
 #include "tests/unit/suite.h"
 
 START_TEST(names_are_demangled)

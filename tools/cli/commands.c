@@ -16,15 +16,15 @@ static const struct option_spec TRACING_OPTIONS[] = {
      .help = "trace its descendants too, later ones included"},
     {0, "user", OPTION_TEXT, TRACING(user), .value = "NAME", .help = "run COMMAND as this user"},
     {'d', "duration", OPTION_FRACTION, TRACING(duration), .value = "SECONDS",
-     .help = "stop after this long", .least = 0.001, .most = 1e9,
+     .help = "stop after this long", .min = 0.001, .max = 1e9,
      .hint = "for debugging output, use -v"},
     {0, "format", OPTION_TEXT, TRACING(format), .value = "FORMAT",
      .help = "how to write the results"},
     {'o', "output", OPTION_TEXT, TRACING(output), .value = "FILE",
      .help = "write to FILE; the endings .json, .folded, .pb.gz and .html choose the format"},
     {0, "max-overhead", OPTION_FRACTION, TRACING(max_overhead), .value = "PERCENT",
-     .help = "stop once the probes cost the target more than this share of its time",
-     .least = 0.001, .most = 100},
+     .help = "stop once the probes cost the target more than this share of its time", .min = 0.001,
+     .max = 100},
     {0},
 };
 

@@ -49,10 +49,10 @@ static int read_number(const struct option_spec *spec, const char *spelling, con
     /* strtod() alone would also take "nan", hexadecimal and leading blanks. */
     bool decimal = !text[strspn(text, whole ? "0123456789" : "0123456789.eE+-")];
 
-    if (!decimal || end == text || *end || value < spec->least || value > spec->most)
+    if (!decimal || end == text || *end || value < spec->min || value > spec->max)
         return with_hint(spec,
                          usage_error("%s takes a %snumber from %.15g to %.15g, not '%s'", spelling,
-                                     whole ? "whole " : "", spec->least, spec->most, text));
+                                     whole ? "whole " : "", spec->min, spec->max, text));
     *number = (struct number){true, value};
     return 0;
 }

@@ -53,7 +53,7 @@ struct option_spec {
     const char *value; /* "PID", "FILE", "DIR" and "NAME" (a user's) get completed as such */
     const char *help;
     const char *choices; /* "text|json" */
-    double least, most;
+    double min, max;
     const char *hint; /* follows the error for a missing or bad value */
 };
 

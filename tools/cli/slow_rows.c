@@ -88,8 +88,8 @@ void slow_add_running(const struct slow_options *options, const struct slow_call
                       struct buffer *out)
 {
     buffer_printf(out, "still running: %s in ", call->function);
-    if (call->goroutine)
-        buffer_printf(out, "goroutine %" PRIu64, call->goroutine);
+    if (call->coroutine)
+        buffer_printf(out, "goroutine %" PRIu64, call->coroutine);
     else
         buffer_printf(out, "thread %d", call->source.tid);
     buffer_printf(out, " of %s (pid %d) for %.2f %s", call->source.comm, call->source.pid,
@@ -118,8 +118,8 @@ void slow_add_json_fields(const struct tracing *tracing, const struct slow_call 
     json_uint(out, "pid", call->source.pid);
     json_uint(out, "tid", call->source.tid);
     json_text(out, "comm", call->source.comm);
-    if (call->goroutine)
-        json_uint(out, "goroutine", call->goroutine);
+    if (call->coroutine)
+        json_uint(out, "goroutine", call->coroutine);
     json_text(out, "function", call->function);
     if (call->has_result)
         json_hex(out, "result", call->result);

@@ -111,7 +111,7 @@ static int find_by_name(const char *name, pid_t *pid)
 int target_resolve(const char *text, pid_t *pid)
 {
     static const struct option_spec spec = {
-        .kind = OPTION_WHOLE, .value = "PID", .least = 1, .most = INT_MAX};
+        .kind = OPTION_WHOLE, .value = "PID", .min = 1, .max = INT_MAX};
     struct number number;
 
     if (text[strspn(text, "0123456789+-.,")])

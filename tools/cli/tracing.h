@@ -44,7 +44,7 @@ struct tracing {
     {                                                                                              \
         0, "stack-size", OPTION_WHOLE, offset,                                                     \
             .value = "BYTES", .help = "copy this much of each stack; raise it if stacks are cut",  \
-            .least = 256, .most = 65528                                                            \
+            .min = 256, .max = 65528                                                               \
     }
 
 /* Checks the shared options. folded is -f. Returns 0 or EXIT_USAGE. */

@@ -1,5 +1,6 @@
 /* A process's part of `oldtrace doctor`: each subcommand's plan is made, and none is attached. */
 #include "compat/util/text.h"
+#include "probes/attach/probe_set.h"
 #include "probes/runtime/common/runtime.h"
 #include "tools/doctor/doctor.h"
 
@@ -26,7 +27,7 @@ static void conclude(struct doctor *doctor, struct patient *patient, const char 
     const struct site *site = plan->sites;
 
     if (!err && plan->count && site_is_user(site))
-        err = check_site(patient->tracee.process, &site->module, site->semaphore);
+        err = check_site(patient->tracee.process, &site->at.module, site->at.semaphore);
     doctor_conclude(
         doctor, name, err,
         text_format("%s (%zu probe%s)", text, plan->count, plan->count == 1 ? "" : "s"));

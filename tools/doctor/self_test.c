@@ -9,6 +9,7 @@
 #include "compat/kernel/host.h"
 #include "compat/util/file.h"
 #include "compat/util/text.h"
+#include "probes/attach/probe_set.h"
 #include "probes/bpf/program.h"
 #include "probes/perf/events.h"
 #include "tools/doctor/doctor.h"
@@ -125,7 +126,7 @@ static int attach(struct self_test *test)
     struct program_settings settings = {.discover = true};
     struct events_config config = {.ring_bytes = RING_BYTES};
     struct site site = {.action = SITE_EMIT,
-                        .kind = PROBE_USER,
+                        .at.kind = PROBE_USER,
                         .args = {operand_load(operand_register(CPU_DI), 0, sizeof(uint64_t))}};
     struct probe probe = {.kind = PROBE_USER, .file_fd = -1, .program_fd = -1};
     int err = maps_open(&test->maps);

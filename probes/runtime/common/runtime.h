@@ -1,14 +1,15 @@
 /* One table of operations for each language. An operation that a language lacks is NULL. */
 #pragma once
 
-#include "probes/plan/plan.h"
+#include "probes/runtime/common/estimator.h"
 
 /* One process, as its runtime's operations see it. */
 struct tracee {
-    struct process *process; /* NULL with --exe, where one plan serves every process */
-    struct space *space;     /* NULL with --exe */
-    struct module module;    /* the file that holds the runtime */
-    void *state;             /* the runtime's own, until release() */
+    struct process *process;     /* NULL with --exe, where one plan serves every process */
+    struct space *space;         /* NULL with --exe */
+    struct module module;        /* the file that holds the runtime */
+    void *state;                 /* the runtime's own, until release() */
+    struct estimator *estimator; /* from new_estimator(), while allocations are traced */
 };
 
 enum pause_kind {
@@ -37,28 +38,16 @@ struct pause_sink {
 
 struct alloc_request {
     bool exact; /* every allocation must hit a probe; otherwise the cheapest estimate will do */
-    size_t most_glimpse_sites;
 };
 
 /* How the sites of an allocation plan are to be run. */
 struct alloc_method {
-    bool estimated;      /* the sites see only some allocations, and decode_alloc() weighs them */
+    bool estimated;      /* the sites see only some allocations, and the estimator scales them */
     bool sample_bytes;   /* the sites see every one: sample by bytes in BPF, unless exact */
     bool frame_pointers; /* frame pointers can be trusted at these sites */
-    bool needs_hits;     /* decode_alloc() needs each hit, so BPF may never sum them */
+    bool needs_hits;     /* the estimator needs each hit, so BPF may not aggregate them */
     size_t stack_bytes;  /* how much stack to copy, if not the default */
     const char *how;     /* for the user: "at TLAB refills" */
-};
-
-/* Hits of one SITE_ALLOC site that have one stack, class and ALLOC_KIND. */
-struct allocation {
-    const struct site *site;
-    uint64_t kind;
-    double extra;
-    double objects, bytes;  /* the number of hits and the sum of their sizes, until decoded */
-    const char *class_name; /* interned: texts[0], or NULL; becomes the stack's root */
-    struct stack *stack;
-    const struct hit *hit; /* the one hit, if it came alone; NULL if BPF summed them */
 };
 
 enum activity {
@@ -71,6 +60,10 @@ struct runtime {
     const char *name;
     /* True if this file holds the runtime, whether or not it has probes. */
     bool (*detect)(const struct module *module);
+    /* If a process has mapped this library and no runtime, it is about to load this one. */
+    const char *launcher_library;
+    /* Each program has its own copy of the runtime, so probes in its file see only that program. */
+    bool linked_into_program;
 
     /* A plan fails with a cause and remedy. It may warn at once of probes that will be silent. */
     int (*plan_gc)(struct tracee *tracee, struct plan *plan);
@@ -80,32 +73,8 @@ struct runtime {
 
     /* Gets the hits of plan_gc()'s sites in time order. */
     void (*decode_gc)(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);
-    /*
-     * For a plan with glimpses. note_glimpse() gets their allocations in order. Whenever BPF's sums
-     * are read, pool_alloc() may take a part of each, and then share_alloc() gives it all back to
-     * other stacks, until it returns false. Before a report, both go over all that is held again.
-     * None of these is decoded yet. pool_alloc() returns about how many objects there are if a
-     * glimpse should wait for their stack, and otherwise 0.
-     */
-    int (*note_glimpse)(struct tracee *tracee, pid_t tid, struct allocation *allocation);
-    double (*pool_alloc)(struct tracee *tracee, struct allocation *allocation, bool again);
-    bool (*share_alloc)(struct tracee *tracee, struct allocation *allocation);
-    /*
-     * Optional: for each report or interval, sees all of this process's allocations in it before
-     * decode_alloc() sees the first. They are not decoded, and need no stack. With this operation,
-     * no hit may be decoded as it arrives.
-     */
-    void (*survey_alloc)(struct tracee *tracee, const struct allocation *allocation);
-    /*
-     * Optional: weighs and names. The process may be gone by now. An allocation that it leaves with
-     * no objects is dropped.
-     */
-    void (*decode_alloc)(struct tracee *tracee, struct allocation *allocation);
-    /* Optional: before a report, gives what decode_alloc() has held back, until it returns false.
-     */
-    bool (*settle_alloc)(struct tracee *tracee, struct allocation *allocation);
-    /* Optional: true while decode_alloc() is likely to read what the process will not keep long. */
-    bool (*alloc_is_urgent)(const struct tracee *tracee);
+    /* Optional: for the hits of plan_alloc()'s sites. NULL without memory. */
+    struct estimator *(*new_estimator)(struct tracee *tracee);
 
     /* Optional: the likely reason for no events, with its remedy, or NULL. */
     const char *(*explain_silence)(struct tracee *tracee, enum activity activity);

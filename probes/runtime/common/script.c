@@ -40,8 +40,8 @@ static int plan_method_probe(const struct tracee *tracee, const struct method_pr
 
         site->action = action;
         if (has_class)
-            site->texts[0].pointer = site->args[probes->class_argument];
-        site->texts[1].pointer = site->args[probes->method_argument];
+            site->strings[0].pointer = site->args[probes->class_argument];
+        site->strings[1].pointer = site->args[probes->method_argument];
         memset(site->args, 0, sizeof(site->args));
     }
     return 0;

@@ -7,7 +7,7 @@
 
 int go_state_get(struct tracee *tracee, struct go_state **state)
 {
-    const struct go_binary *binary = elf_file_go(tracee->module.file);
+    const struct go_binary *binary = go_binary_of(tracee->module.file);
 
     if (!binary)
         return error_set(ENOEXEC,
@@ -49,27 +49,17 @@ static const char *go_explain_silence(struct tracee *tracee, enum activity activ
 
 static void go_release(struct tracee *tracee)
 {
-    struct go_state *go = tracee->state;
-
-    if (go) {
-        turns_clear(&go->turns);
-        table_clear(&go->sizes);
-    }
-    free(go);
+    free(tracee->state);
     tracee->state = NULL;
 }
 
 const struct runtime runtime_go = {
     .name = "go",
     .detect = go_detect,
+    .linked_into_program = true,
     .plan_gc = go_plan_gc,
     .plan_alloc = go_plan_alloc,
     .decode_gc = go_decode_gc,
-    .note_glimpse = go_note_glimpse,
-    .pool_alloc = go_pool_alloc,
-    .share_alloc = go_share_refills,
-    .survey_alloc = go_survey_refills,
-    .decode_alloc = go_decode_alloc,
     .explain_silence = go_explain_silence,
     .release = go_release,
 };

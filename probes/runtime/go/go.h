@@ -2,37 +2,15 @@
 #pragma once
 
 #include "probes/runtime/common/runtime.h"
-#include "probes/runtime/go/turns.h"
 #include "symbolize/go/binary.h"
 
 #define GO_MAX_REASONS 64
-#define GO_SPAN_CLASSES 256
+#define GO_TINY_BLOCK 16
 
 /* The stop of the world that is under way. The runtime allows only one at a time. */
 struct go_stop {
     uint64_t start_ns, stopped_ns; /* 0 until seen */
     const char *reason;            /* interned, or NULL */
-};
-
-/* Of a SITE_ALLOC. */
-enum go_tag {
-    GO_COUNTED,
-    GO_REFILL,
-    GO_HAND_BACK,
-    GO_SHARE, /* of slots that were pooled, whose number is its extra */
-};
-
-/* The slots of one span class, in one report. */
-struct go_slots {
-    double spare; /* free in the spans that processors took, after the allocation that took each */
-    double returned;                   /* handed back unused, and not yet deducted */
-    double first_refills, first_spare; /* of those that followed a collection */
-};
-
-/* The spans of one class. Each that a collection takes back leads to a refill. */
-struct go_traffic {
-    double taken, handed_back;
-    double after_collections; /* their ratio, as of the last time that BPF's sums were read */
 };
 
 struct go_state {
@@ -41,12 +19,6 @@ struct go_state {
     const char *reasons[GO_MAX_REASONS]; /* by the runtime's stwReason, since Go 1.21 */
     const char *next_reason;             /* before Go 1.21 */
     struct go_stop stop;
-    struct go_slots slots[GO_SPAN_CLASSES];
-    bool slots_applied;
-    struct go_traffic traffic[GO_SPAN_CLASSES];
-    struct turns turns;
-    bool sizes_hidden;  /* a refill shows only the size of its slots */
-    struct table sizes; /* what glimpses have shown instead */
 };
 
 /* The tracee's state, made on first use. Fails if the program's pclntab cannot be read. */
@@ -93,34 +65,3 @@ void go_decode_gc(struct tracee *tracee, const struct hit *hit, const struct pau
 
 int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                   struct alloc_method *method, struct plan *plan);
-void go_decode_alloc(struct tracee *tracee, struct allocation *allocation);
-int go_note_glimpse(struct tracee *tracee, pid_t tid, struct allocation *allocation);
-double go_pool_alloc(struct tracee *tracee, struct allocation *allocation, bool again);
-/* True for an allocator of one size or size class, which compiled code may call directly. */
-bool go_allocator_is_specialised(const char *name);
-bool go_has_specialised_allocators(const struct go_state *go);
-/* A function into which an allocator that mallocgc calls is inlined, or NULL. name may be NULL. */
-const struct symbol *go_find_inlined_allocator(const struct go_state *go, const char **name);
-
-/* go_sizes.c */
-
-/* By the minor version of Go. -1 for a request that takes no slot of a span. */
-int go_span_class(int version, uint64_t size, bool has_pointers);
-int go_tiny_class(int version);
-/* The mean size that glimpses have seen a stack's innermost function of the program ask for. */
-int go_learn_size(struct go_state *go, uint8_t class, const struct allocation *allocation);
-double go_learnt_size(const struct go_state *go, uint8_t class, const struct stack *stack,
-                      double otherwise);
-
-/* go_refill.c */
-
-/* On failure, the plan is as it was. */
-int go_plan_refills(struct go_state *go, struct plan *plan);
-
-/* go_weights.c */
-
-double go_pool_refills(struct go_state *go, struct allocation *allocation, bool again);
-bool go_share_refills(struct tracee *tracee, struct allocation *allocation);
-void go_survey_refills(struct tracee *tracee, const struct allocation *allocation);
-/* Leaves the allocations of other sites as they are. */
-void go_weigh_refills(struct go_state *go, struct allocation *allocation);

@@ -51,14 +51,14 @@ int go_plan_entry(const struct go_state *go, struct plan *plan, const char *name
 }
 
 static int open_routine(const struct go_state *go, const struct symbol *function,
-                        struct routine *routine)
+                        struct disassembly *disassembly)
 {
-    int error = routine_open(routine, go->module->file, function->address);
+    int error = disassembly_open(disassembly, go->module->file, function->address);
 
-    if (!error && routine->sound)
+    if (!error && disassembly->sound)
         return 0;
     if (!error)
-        routine_close(routine);
+        disassembly_close(disassembly);
     return error_set(ENOEXEC, "cannot decode %s in %s, so it is not safe to probe", function->name,
                      go->module->path);
 }
@@ -76,14 +76,14 @@ static int add_site(const struct go_state *go, struct plan *plan, const struct s
         return error_no_memory();
     go_binary_frame_size(go->binary, instruction->address, &frame);
     site->action = SITE_EMIT;
-    site->kind = PROBE_USER;
-    site->module = *go->module;
-    site->address = instruction->address;
+    site->at.kind = PROBE_USER;
+    site->at.module = *go->module;
+    site->at.address = instruction->address;
     site->label = text_intern(function->name, strlen(function->name));
-    site->single_steps = instruction->probing != X86_EMULATED;
+    site->at.single_steps = instruction->probing != X86_EMULATED;
     site->return_offset = (int32_t)frame;
     site->owns_frame = frame > 0;
-    site->in_go = true;
+    site->in_coroutine = true;
     site->args[0] = in_registers ? operand_register(CPU_AX) : operand_load(stack, 0, 8);
     site->args[1] = in_registers ? operand_register(CPU_BX) : operand_load(stack, 8, 8);
     return 0;
@@ -100,11 +100,11 @@ static bool calls(const struct go_state *go, const struct x86_instruction *instr
 }
 
 /* True if the only way to this step is from a call of the named function, with no call between. */
-static bool follows_call(const struct go_state *go, const struct routine *routine, size_t index,
-                         const char *name)
+static bool follows_call(const struct go_state *go, const struct disassembly *disassembly,
+                         size_t index, const char *name)
 {
-    while (index > 0 && !routine->steps[index].targeted) {
-        const struct x86_instruction *before = &routine->steps[--index].instruction;
+    while (index > 0 && !disassembly->insns[index].targeted) {
+        const struct x86_instruction *before = &disassembly->insns[--index].x86;
 
         if (before->flow != X86_NEXT && before->flow != X86_BRANCH)
             return calls(go, before, name);
@@ -116,27 +116,27 @@ static bool follows_call(const struct go_state *go, const struct routine *routin
 struct choice {
     /* The instruction to probe for the step at this index, or NULL. */
     const struct x86_instruction *(*pick)(const struct go_state *go, const struct choice *choice,
-                                          const struct routine *routine, size_t index);
+                                          const struct disassembly *disassembly, size_t index);
     const char *after, *callee;
 };
 
 static int plan_choice(const struct go_state *go, struct plan *plan, const struct symbol *function,
                        const struct choice *choice)
 {
-    struct routine routine;
-    int error = open_routine(go, function, &routine), added = 0;
+    struct disassembly disassembly;
+    int error = open_routine(go, function, &disassembly), added = 0;
 
     if (error)
         return error;
-    for (size_t i = 0; i < routine.count && !error; i++) {
-        const struct x86_instruction *instruction = choice->pick(go, choice, &routine, i);
+    for (size_t i = 0; i < disassembly.count && !error; i++) {
+        const struct x86_instruction *instruction = choice->pick(go, choice, &disassembly, i);
 
         if (instruction) {
             error = add_site(go, plan, function, instruction);
             added++;
         }
     }
-    routine_close(&routine);
+    disassembly_close(&disassembly);
     if (!error && !added)
         error = error_set(ENOENT, "in %s, %s does not %s%s where it should", go->module->path,
                           function->name, choice->callee ? "call " : "return",
@@ -146,11 +146,11 @@ static int plan_choice(const struct go_state *go, struct plan *plan, const struc
 
 static const struct x86_instruction *pick_call(const struct go_state *go,
                                                const struct choice *choice,
-                                               const struct routine *routine, size_t index)
+                                               const struct disassembly *disassembly, size_t index)
 {
-    const struct x86_instruction *instruction = &routine->steps[index].instruction;
+    const struct x86_instruction *instruction = &disassembly->insns[index].x86;
     bool wanted = calls(go, instruction, choice->callee) &&
-                  (!choice->after || follows_call(go, routine, index, choice->after));
+                  (!choice->after || follows_call(go, disassembly, index, choice->after));
 
     return wanted ? instruction : NULL;
 }
@@ -164,21 +164,22 @@ int go_plan_calls(const struct go_state *go, struct plan *plan, const struct sym
 /* The branch that tests a call's result, or else the instruction that the call returns to. */
 static const struct x86_instruction *pick_result(const struct go_state *go,
                                                  const struct choice *choice,
-                                                 const struct routine *routine, size_t index)
+                                                 const struct disassembly *disassembly,
+                                                 size_t index)
 {
-    const struct step *next = &routine->steps[index + 1], *end = routine->steps + routine->count;
+    const struct instruction *next = &disassembly->insns[index + 1],
+                             *end = disassembly->insns + disassembly->count;
 
-    if (!calls(go, &routine->steps[index].instruction, choice->callee) || next == end ||
-        next->targeted)
+    if (!calls(go, &disassembly->insns[index].x86, choice->callee) || next == end || next->targeted)
         return NULL;
-    for (const struct step *step = next; step < end && !step->targeted; step++) {
-        if (step->instruction.flow == X86_BRANCH)
-            return &step->instruction;
-        if (step->instruction.flow != X86_NEXT || step->instruction.effect > X86_COPY ||
-            x86_writes(&step->instruction, CPU_AX))
+    for (const struct instruction *insn = next; insn < end && !insn->targeted; insn++) {
+        if (insn->x86.flow == X86_BRANCH)
+            return &insn->x86;
+        if (insn->x86.flow != X86_NEXT || insn->x86.effect > X86_COPY ||
+            x86_writes(&insn->x86, CPU_AX))
             break;
     }
-    return &next->instruction;
+    return &next->x86;
 }
 
 int go_plan_results(const struct go_state *go, struct plan *plan, const struct symbol *function,
@@ -190,19 +191,20 @@ int go_plan_results(const struct go_state *go, struct plan *plan, const struct s
 /* The last branch or call that every path to this return goes through, or the return itself. */
 static const struct x86_instruction *pick_ending(const struct go_state *go,
                                                  const struct choice *choice,
-                                                 const struct routine *routine, size_t index)
+                                                 const struct disassembly *disassembly,
+                                                 size_t index)
 {
     (void)go;
     (void)choice;
-    if (routine->steps[index].instruction.flow != X86_RETURN)
+    if (disassembly->insns[index].x86.flow != X86_RETURN)
         return NULL;
-    for (size_t i = index; i > 0 && !routine->steps[i].targeted; i--) {
-        const struct x86_instruction *before = &routine->steps[i - 1].instruction;
+    for (size_t i = index; i > 0 && !disassembly->insns[i].targeted; i--) {
+        const struct x86_instruction *before = &disassembly->insns[i - 1].x86;
 
         if (before->flow != X86_NEXT && before->probing == X86_EMULATED)
             return before;
     }
-    return &routine->steps[index].instruction;
+    return &disassembly->insns[index].x86;
 }
 
 int go_plan_endings(const struct go_state *go, struct plan *plan, const struct symbol *function)
@@ -212,13 +214,13 @@ int go_plan_endings(const struct go_state *go, struct plan *plan, const struct s
 
 bool go_keeps_first_argument(const struct go_state *go, const struct symbol *function)
 {
-    struct routine routine;
+    struct disassembly disassembly;
     bool kept = !go_binary_register_abi(go->binary);
 
-    if (kept || open_routine(go, function, &routine))
+    if (kept || open_routine(go, function, &disassembly))
         return kept;
-    for (size_t i = 0; i < routine.count && !kept; i++) {
-        const struct x86_instruction *instruction = &routine.steps[i].instruction;
+    for (size_t i = 0; i < disassembly.count && !kept; i++) {
+        const struct x86_instruction *instruction = &disassembly.insns[i].x86;
         const struct x86_memory *memory = &instruction->memory;
         uint32_t frame = 0;
 
@@ -227,7 +229,7 @@ bool go_keeps_first_argument(const struct go_state *go, const struct symbol *fun
             go_binary_frame_size(go->binary, instruction->address, &frame);
         kept = frame > 0 && memory->offset == frame + X86_WORD;
     }
-    routine_close(&routine);
+    disassembly_close(&disassembly);
     return kept;
 }
 
@@ -244,14 +246,14 @@ struct operand go_argument_slot(unsigned depth, unsigned word)
 bool go_find_argument_copy(const struct go_state *go, const struct symbol *function,
                            struct operand *copy)
 {
-    struct routine routine;
+    struct disassembly disassembly;
     uint8_t holder = X86_NO_REGISTER;
     bool found = false;
 
-    if (open_routine(go, function, &routine))
+    if (open_routine(go, function, &disassembly))
         return false;
-    for (size_t i = 0; i < routine.count && !found; i++) {
-        const struct x86_instruction *instruction = &routine.steps[i].instruction;
+    for (size_t i = 0; i < disassembly.count && !found; i++) {
+        const struct x86_instruction *instruction = &disassembly.insns[i].x86;
         const struct x86_memory *memory = &instruction->memory;
         bool on_stack = memory->accessed && memory->base == CPU_SP && memory->size == X86_WORD;
         uint32_t frame = 0;
@@ -270,6 +272,6 @@ bool go_find_argument_copy(const struct go_state *go, const struct symbol *funct
             *copy = operand_load(operand_load(operand_register(CPU_BP), 0, X86_WORD),
                                  (int32_t)(memory->offset - frame + X86_WORD), X86_WORD);
     }
-    routine_close(&routine);
+    disassembly_close(&disassembly);
     return found;
 }

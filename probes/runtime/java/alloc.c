@@ -63,8 +63,8 @@ static void plan_class_name(struct site *site, struct operand klass, const struc
         return;
     struct operand symbol = operand_load(klass, at->class_name, 8);
 
-    site->texts[0] = (struct site_text){symbol, operand_load(symbol, at->name_length, 2)};
-    site->texts[0].pointer.addend = at->name_text;
+    site->strings[0] = (struct site_string){symbol, operand_load(symbol, at->name_length, 2)};
+    site->strings[0].pointer.addend = at->name_text;
 }
 
 static void plan_thread_counts(struct site *site, struct operand thread, const struct offsets *at)
@@ -171,7 +171,7 @@ static int plan_by_header(const struct module *libjvm, const struct symbol *func
 static int plan_object_probe(const struct module *libjvm, const struct site *probe,
                              struct plan *plan)
 {
-    const struct symbol *function = elf_file_function_at(libjvm->file, probe->address);
+    const struct symbol *function = elf_file_function_at(libjvm->file, probe->at.address);
 
     if (function && strstr(function->name, "P7oopDesci"))
         return plan_by_header(libjvm, function, plan);
@@ -186,7 +186,7 @@ static int plan_object_probe(const struct module *libjvm, const struct site *pro
     memset(site->args, 0, sizeof(site->args));
     site->action = SITE_ALLOC;
     site->tag = JAVA_OBJECT;
-    site->texts[0] = (struct site_text){probe->args[1], probe->args[2]};
+    site->strings[0] = (struct site_string){probe->args[1], probe->args[2]};
     site->args[ALLOC_SIZE] = probe->args[3];
     return 0;
 }

@@ -6,8 +6,8 @@
 #define MAX_RUNS 512
 #define MAX_SITES 1024
 /* A look is dear, so a thread that is in no cycle gets one after ever more refills. */
-#define LEAST_REFILLS_BETWEEN_LOOKS 4
-#define MOST_REFILLS_BETWEEN_LOOKS 256
+#define MIN_REFILLS_BETWEEN_LOOKS 4
+#define MAX_REFILLS_BETWEEN_LOOKS 256
 
 struct site_key {
     uint64_t cycle;
@@ -120,9 +120,9 @@ void cycle_watch_refill(struct cycle_watch *watch, struct hotspot *jvm,
         look(watch, jvm);
         if (watch->cycle.count)
             watch->vain_looks = 0;
-        else if (LEAST_REFILLS_BETWEEN_LOOKS + watch->vain_looks < MOST_REFILLS_BETWEEN_LOOKS)
+        else if (MIN_REFILLS_BETWEEN_LOOKS + watch->vain_looks < MAX_REFILLS_BETWEEN_LOOKS)
             watch->vain_looks++;
-        watch->refills_to_look = LEAST_REFILLS_BETWEEN_LOOKS + watch->vain_looks - 1;
+        watch->refills_to_look = MIN_REFILLS_BETWEEN_LOOKS + watch->vain_looks - 1;
     }
     watch->first = *object;
     watch->start = start;
@@ -141,7 +141,7 @@ static struct cycle_site *site_of(struct table *sites, const struct cycle *cycle
 
 static void note_stack(struct cycle_site *site, const struct stack *stack)
 {
-    memcpy(&site->stack, stack, offsetof(struct stack, frames) + stack->depth * sizeof(char *));
+    memcpy(&site->stack, stack, offsetof(struct stack, frames) + stack->depth * sizeof(struct frame));
     site->sampled = true;
 }
 
@@ -186,7 +186,7 @@ bool cycle_settle(struct table *sites, struct allocation *allocation, struct hot
     *object = key->object;
     *misses = site->sampled ? 0 : site->misses;
     if (!site->stack.depth)
-        stack_push(&site->stack, text_format(CYCLE_UNSAMPLED));
+        stack_push_name(&site->stack, FRAME_MARK, text_format(CYCLE_UNSAMPLED));
     *allocation = (struct allocation){.class_name = key->object.class_name,
                                       .stack = &site->stack,
                                       .bytes = site->owed,

@@ -39,7 +39,7 @@ static int plan_operation_probes(struct tracee *tracee, struct plan *plan)
     for (size_t i = first; i < plan->count; i++) {
         struct site *site = &plan->sites[i];
 
-        site->texts[0] = (struct site_text){site->args[0], site->args[1]};
+        site->strings[0] = (struct site_string){site->args[0], site->args[1]};
     }
     return err;
 }
@@ -135,8 +135,8 @@ static void begin_operation(struct tracee *tracee, struct java_safepoint *safepo
     if (safepoint->depth++)
         return;
 
-    const char *name = hit->site->texts[0].pointer.present
-                           ? hit->texts[0]
+    const char *name = hit->site->strings[0].pointer.present
+                           ? hit->strings[0]
                            : name_by_vtable(&tracee->module, hit->args[0]);
     bool collects = is_collection(name);
 

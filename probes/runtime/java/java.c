@@ -116,8 +116,8 @@ static int plan_method_probe(const struct module *libjvm, const char *name, enum
         struct site *site = &plan->sites[i];
 
         site->action = action;
-        site->texts[0] = (struct site_text){site->args[1], site->args[2]};
-        site->texts[1] = (struct site_text){site->args[3], site->args[4]};
+        site->strings[0] = (struct site_string){site->args[1], site->args[2]};
+        site->strings[1] = (struct site_string){site->args[3], site->args[4]};
         memset(site->args, 0, sizeof(site->args));
     }
     return count < 0 ? count : 0;
@@ -171,13 +171,12 @@ static void java_release(struct tracee *tracee)
 const struct runtime runtime_java = {
     .name = "java",
     .detect = java_detect,
+    .launcher_library = "libjli.so",
     .plan_gc = java_plan_gc,
     .plan_calls = java_plan_calls,
     .plan_alloc = java_plan_alloc,
     .decode_gc = java_decode_gc,
-    .decode_alloc = java_decode_alloc,
-    .settle_alloc = java_settle_alloc,
-    .alloc_is_urgent = java_alloc_is_urgent,
+    .new_estimator = java_new_estimator,
     .explain_silence = java_explain_silence,
     .release = java_release,
 };

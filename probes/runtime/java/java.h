@@ -58,7 +58,7 @@ struct java_state {
     struct table threads, cycle_sites;
     struct seats seats;
     size_t names_known;
-    uint64_t news_ns; /* when a sample last had to be followed up in the JVM's memory */
+    struct estimator *estimator;
     bool flags_checked;
     const char *silence; /* what the JVM's flags showed while it ran */
 };
@@ -68,7 +68,7 @@ struct java_state {
 /* NULL if the plan is for no process in particular. */
 static inline struct hotspot *java_hotspot(const struct tracee *tracee)
 {
-    return tracee->space ? space_hotspot(tracee->space) : NULL;
+    return tracee->space ? space_unwinder_state(tracee->space, &hotspot_unwinder) : NULL;
 }
 
 /* NULL, with one warning, without memory. */
@@ -99,7 +99,5 @@ int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
 
 /* java_samples.c */
 
-void java_decode_alloc(struct tracee *tracee, struct allocation *allocation);
-bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation);
-bool java_alloc_is_urgent(const struct tracee *tracee);
+struct estimator *java_new_estimator(struct tracee *tracee);
 void java_release_samples(struct java_state *state);

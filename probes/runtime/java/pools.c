@@ -53,8 +53,8 @@ static int plan_probe(struct tracee *tracee, const char *name, enum java_tag tag
     for (size_t i = first; i < plan->count; i++) {
         struct site *site = &plan->sites[i];
 
-        site->texts[0] = (struct site_text){site->args[0], site->args[1]};
-        site->texts[1] = (struct site_text){site->args[2], site->args[3]};
+        site->strings[0] = (struct site_string){site->args[0], site->args[1]};
+        site->strings[1] = (struct site_string){site->args[2], site->args[3]};
     }
     return err;
 }
@@ -89,12 +89,12 @@ static int plan_answers(const struct module *libjvm, const struct symbol *functi
             if (!site)
                 return error_no_memory();
             *site = (struct site){
-                .kind = PROBE_USER,
-                .module = *libjvm,
-                .address = instruction.address,
+                .at.kind = PROBE_USER,
+                .at.module = *libjvm,
+                .at.address = instruction.address,
                 .label = text_format("%s+0x%zx", function->name, at),
                 .tag = JAVA_SURVEY_ANSWER,
-                .single_steps = instruction.probing != X86_EMULATED,
+                .at.single_steps = instruction.probing != X86_EMULATED,
                 .args = {[ARG_USED] = operand_load(operand_register(CPU_AX), USAGE_USED, 8),
                          [ARG_MAX] = operand_load(operand_register(CPU_AX), USAGE_MAX, 8)}};
         }
@@ -111,7 +111,7 @@ static int plan_survey(const struct module *libjvm, const char *name, enum java_
 
     if (err)
         return err;
-    entry->texts[0].pointer = operand_load(entry->args[0], MANAGER_NAME, 8);
+    entry->strings[0].pointer = operand_load(entry->args[0], MANAGER_NAME, 8);
     return plan_answers(libjvm, java_find_function(libjvm, name), plan);
 }
 
@@ -190,7 +190,7 @@ bool java_decode_pool(struct tracee *tracee, const struct hit *hit, struct java_
     enum java_tag tag = hit->site->tag;
 
     if (tag == JAVA_POOL_BEFORE || tag == JAVA_POOL_AFTER)
-        return note_usage(state, (struct usage_key){hit->texts[0], hit->texts[1]},
+        return note_usage(state, (struct usage_key){hit->strings[0], hit->strings[1]},
                           tag == JAVA_POOL_AFTER, hit, row);
     if (tag == JAVA_SURVEY_ANSWER)
         return note_answer(tracee, hit, row);
@@ -198,6 +198,6 @@ bool java_decode_pool(struct tracee *tracee, const struct hit *hit, struct java_
     struct survey *survey =
         table_put(&state->surveys, &hit->tid, sizeof(hit->tid), sizeof(*survey));
     if (survey)
-        *survey = (struct survey){.manager = hit->texts[0], .after = tag == JAVA_SURVEY_AFTER};
+        *survey = (struct survey){.manager = hit->strings[0], .after = tag == JAVA_SURVEY_AFTER};
     return false;
 }

@@ -1,4 +1,6 @@
 /* Names and weighs the allocations that java_alloc.c plans for. */
+#include <stdlib.h>
+
 #include "compat/util/clock.h"
 #include "compat/util/text.h"
 #include "probes/runtime/common/script.h"
@@ -68,7 +70,7 @@ static void weigh_sample(struct tracee *tracee, struct allocation *allocation)
                            sample.new_tlab);
     if (thread->watch.cycle.count || thread->watch.too_late ||
         hotspot_names_known(jvm) != state->names_known)
-        state->news_ns = clock_now_ns();
+        state->estimator->urgent_until_ns = clock_now_ns() + URGENT_FOR_NS;
     state->names_known = hotspot_names_known(jvm);
     cycle_share(&state->cycle_sites, &thread->watch.cycle, &object, allocation);
     seats_hold(&state->seats, &thread->seat,
@@ -102,19 +104,19 @@ static void read_header(struct hotspot *jvm, struct allocation *allocation)
 }
 
 /* The JVM's own frames, around those of the program, say only which way it took to allocate. */
-static void keep_java_frames(const struct hotspot *jvm, struct stack *stack)
+static void keep_java_frames(struct stack *stack)
 {
     size_t kept = 0;
 
     for (size_t i = 0; i < stack->depth; i++) {
-        if (hotspot_is_java_frame(jvm, stack->frames[i]))
+        if (stack->frames[i].kind == FRAME_MANAGED)
             stack->frames[kept++] = stack->frames[i];
     }
     if (kept)
         stack->depth = kept;
 }
 
-void java_decode_alloc(struct tracee *tracee, struct allocation *allocation)
+static void decode(struct tracee *tracee, struct allocation *allocation)
 {
     struct hotspot *jvm = java_hotspot(tracee);
     enum java_tag tag = allocation->site->tag;
@@ -126,8 +128,7 @@ void java_decode_alloc(struct tracee *tracee, struct allocation *allocation)
         complete_class_name(jvm, allocation);
     allocation->class_name = allocation->class_name ? hotspot_plain_name(allocation->class_name)
                                                     : text_format("[unknown class]");
-    if (jvm)
-        keep_java_frames(jvm, allocation->stack);
+    keep_java_frames(allocation->stack);
     if (sampled)
         weigh_sample(tracee, allocation);
 }
@@ -146,7 +147,7 @@ static bool settle_cycles(struct java_state *state, struct allocation *allocatio
     return false;
 }
 
-bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation)
+static bool settle(struct tracee *tracee, struct allocation *allocation)
 {
     struct java_state *state = tracee->state;
 
@@ -161,15 +162,43 @@ bool java_settle_alloc(struct tracee *tracee, struct allocation *allocation)
     return seats_settle(&state->seats, allocation);
 }
 
-/*
- * Names can be read only while the JVM lives, and a cycle only until the next collection. Without
- * either to read, samples are better taken in large batches, which find the CPU's caches warm.
- */
-bool java_alloc_is_urgent(const struct tracee *tracee)
-{
-    const struct java_state *state = tracee->state;
+struct java_estimator {
+    struct estimator base;
+    struct tracee *tracee;
+};
 
-    return !state || !state->news_ns || clock_now_ns() - state->news_ns < URGENT_FOR_NS;
+static int add(struct estimator *estimator, struct allocation *allocation,
+               const struct allocation_sink *sink)
+{
+    decode(((struct java_estimator *)estimator)->tracee, allocation);
+    return sink->take(sink->context, allocation);
+}
+
+static int flush(struct estimator *estimator, const struct allocation_sink *sink)
+{
+    struct allocation allocation = {0};
+    int err = 0;
+
+    while (!err && settle(((struct java_estimator *)estimator)->tracee, &allocation))
+        err = sink->take(sink->context, &allocation);
+    return err;
+}
+
+static void release(struct estimator *estimator)
+{
+    free(estimator);
+}
+
+/* It starts out urgent, because names can be read only while the JVM lives. */
+struct estimator *java_new_estimator(struct tracee *tracee)
+{
+    struct java_state *state = java_state_of(tracee);
+    struct java_estimator *estimator = state ? malloc(sizeof(*estimator)) : NULL;
+
+    if (!estimator)
+        return NULL;
+    *estimator = (struct java_estimator){{add, flush, release, UINT64_MAX}, tracee};
+    return state->estimator = &estimator->base;
 }
 
 void java_release_samples(struct java_state *state)

@@ -6,10 +6,10 @@
 #define MAX_MEMBERS 32
 #define MAX_WITNESSES 256
 /* The stacks may repeat only after several turns of the cycle that the heap shows. */
-#define MOST_TURNS 64
-#define LEAST_ALIKE 3
+#define MAX_TURNS 64
+#define MIN_ALIKE 3
 /* Changes from one site to another that the seats must have foretold. */
-#define LEAST_FORETOLD 8
+#define MIN_FORETOLD 8
 /* So many samples in a row on one seat are no chance. */
 #define STUCK 64
 
@@ -60,8 +60,10 @@ static struct seat_site *site_of(struct seats *seats, const struct hotspot_objec
     memset(&key, 0, offsetof(struct site_key, stack.frames));
     key.object = *object;
     key.stack.depth = stack->depth;
-    key.stack.cut = stack->cut;
-    memcpy(key.stack.frames, stack->frames, stack->depth * sizeof(*stack->frames));
+    key.stack.truncated = stack->truncated;
+    for (size_t i = 0; i < stack->depth; i++)
+        key.stack.frames[i] =
+            (struct frame){.kind = stack->frames[i].kind, .name = stack->frames[i].name};
     if (add && table_count(&seats->sites) < MAX_SITES)
         return table_put(&seats->sites, &key, size, sizeof(struct seat_site));
     return table_get(&seats->sites, &key, size);
@@ -111,7 +113,7 @@ static uint64_t seats_seen(const struct seating *seating, uint64_t turns, size_t
 
 static bool is_trusted(const struct seating *seating, size_t kind)
 {
-    return seating->kinds[kind].foretold >= LEAST_FORETOLD &&
+    return seating->kinds[kind].foretold >= MIN_FORETOLD &&
            seats_seen(seating, seating->turns, kind, NULL) ==
                seating->turns * seating->cycle.kinds[kind].count;
 }
@@ -148,7 +150,7 @@ static bool admit(struct seating *seating, const struct witness *sample, bool co
         return true;
     for (size_t kind = 0; kind < seating->cycle.count; kind++)
         seating->kinds[kind].foretold = 0;
-    while (++seating->turns <= MOST_TURNS)
+    while (++seating->turns <= MAX_TURNS)
         if (witnesses_agree(seating))
             return true;
     return false;
@@ -180,7 +182,7 @@ static struct member *seat(struct seating *seating, struct seat_site *site,
 /* The heap shows no cycle in a loop with one kind of object, but the samples do. */
 static void find_loop(struct seat_watch *watch, const struct seat_sample *sample)
 {
-    if (!sample->cycle->count && watch->alike < LEAST_ALIKE)
+    if (!sample->cycle->count && watch->alike < MIN_ALIKE)
         return;
     watch->seating = calloc(1, sizeof(*watch->seating));
     if (!watch->seating)

@@ -114,17 +114,18 @@ static size_t request_made(const struct allocator *allocator,
 /* A bit for each request that the code at address makes, itself or through helpers. */
 static unsigned requests_made(const struct allocator *allocator, uint64_t address, int helpers)
 {
-    struct routine routine;
+    struct disassembly disassembly;
     unsigned made = 0;
 
-    if (routine_open(&routine, allocator->module->file, address))
+    if (disassembly_open(&disassembly, allocator->module->file, address))
         return 0;
-    for (size_t i = 0; i < routine.count; i++) {
-        const struct x86_instruction *instruction = &routine.steps[i].instruction;
+    for (size_t i = 0; i < disassembly.count; i++) {
+        const struct x86_instruction *instruction = &disassembly.insns[i].x86;
         bool leaves = instruction->flow == X86_CALL || instruction->flow == X86_JUMP ||
                       instruction->flow == X86_BRANCH;
 
-        if (!leaves || (!instruction->indirect && routine_contains(&routine, instruction->value)))
+        if (!leaves ||
+            (!instruction->indirect && disassembly_contains(&disassembly, instruction->value)))
             continue;
         size_t request = request_made(allocator, instruction);
         if (request < REQUEST_COUNT)
@@ -132,15 +133,15 @@ static unsigned requests_made(const struct allocator *allocator, uint64_t addres
         else if (helpers && !instruction->indirect)
             made |= requests_made(allocator, instruction->value, helpers - 1);
     }
-    routine_close(&routine);
+    disassembly_close(&disassembly);
     return made;
 }
 
 static void add_skip(struct site *site, struct operand value, uint64_t low, uint64_t high)
 {
-    for (size_t i = 0; i < SITE_SKIPS; i++) {
-        if (!site->skips[i].value.present) {
-            site->skips[i] = (struct site_skip){value, low, high};
+    for (size_t i = 0; i < SITE_FILTERS; i++) {
+        if (!site->filters[i].value.present) {
+            site->filters[i] = (struct site_filter){value, low, high};
             return;
         }
     }
@@ -253,8 +254,8 @@ static int plan_module(struct plan *plan, const struct module *module, bool is_p
             bool planned = false;
 
             for (size_t s = 0; function && s < plan->count; s++)
-                planned |= plan->sites[s].module.file == module->file &&
-                           plan->sites[s].address - function->address < function->size;
+                planned |= plan->sites[s].at.module.file == module->file &&
+                           plan->sites[s].at.address - function->address < function->size;
             allocator.functions[i] = planned ? NULL : function;
         }
         err = plan_allocator(plan, &allocator);

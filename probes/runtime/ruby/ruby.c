@@ -169,8 +169,8 @@ static int plan_creator(const struct tracee *tracee, int creator, struct plan *p
         struct operand line = site.args[2];
         site.action = SITE_ALLOC;
         if (passes_class)
-            site.texts[0].pointer = site.args[0];
-        site.texts[1].pointer = site.args[1];
+            site.strings[0].pointer = site.args[0];
+        site.strings[1].pointer = site.args[1];
         memset(site.args, 0, sizeof(site.args));
         site.args[ALLOC_KIND] = line;
         site.args[ALLOC_SIZE] = operand_constant(SLOT_BYTES);
@@ -198,19 +198,34 @@ static int ruby_plan_alloc(struct tracee *tracee, const struct alloc_request *re
     return err;
 }
 
-static void ruby_decode_alloc(struct tracee *tracee, struct allocation *allocation)
+static int name_allocation(struct estimator *estimator, struct allocation *allocation,
+                           const struct allocation_sink *sink)
 {
     const char *class_name = CREATORS[allocation->site->tag].class_name;
+    const char *file = allocation->hit->strings[1];
 
-    (void)tracee;
+    (void)estimator;
     if (class_name)
         allocation->class_name = text_intern(class_name, strlen(class_name));
+    stack_clear(allocation->stack);
+    stack_push_name(allocation->stack, FRAME_SCRIPT,
+                    text_format("%s:%d", *file ? file : "[ruby]", (int)allocation->kind));
+    return sink->take(sink->context, allocation);
+}
 
-    const char *file = allocation->hit->texts[1];
-    allocation->stack->depth = 0;
-    allocation->stack->cut = false;
-    stack_push(allocation->stack,
-               text_format("%s:%d", *file ? file : "[ruby]", (int)allocation->kind));
+static void free_estimator(struct estimator *estimator)
+{
+    free(estimator);
+}
+
+static struct estimator *ruby_new_estimator(struct tracee *tracee)
+{
+    struct estimator *estimator = malloc(sizeof(*estimator));
+
+    (void)tracee;
+    if (estimator)
+        *estimator = (struct estimator){.add = name_allocation, .free = free_estimator};
+    return estimator;
 }
 
 static const char *ruby_explain_silence(struct tracee *tracee, enum activity activity)
@@ -230,7 +245,7 @@ const struct runtime runtime_ruby = {
     .plan_calls = ruby_plan_calls,
     .plan_alloc = ruby_plan_alloc,
     .decode_gc = ruby_decode_gc,
-    .decode_alloc = ruby_decode_alloc,
+    .new_estimator = ruby_new_estimator,
     .explain_silence = ruby_explain_silence,
     .release = stages_release,
 };

@@ -1,4 +1,4 @@
-#include "symbolize/elf/library.h"
+#include "symbolize/space/library.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -10,6 +10,7 @@
 #include "compat/util/file.h"
 #include "compat/util/text.h"
 #include "symbolize/elf/elf_internal.h"
+#include "symbolize/space/languages.h"
 
 #define CACHE_PATH "/etc/ld.so.cache"
 #define CACHE_MAGIC "glibc-ld.so.cache1.1"
@@ -112,7 +113,7 @@ static int open_module(const char *path, struct module *module)
     /* Debug files are sought beside the file itself, not beside a link to it. */
     char *real = realpath(path, NULL);
     *module = (struct module){.path = text_format("%s", real ? real : path)};
-    int err = elf_file_open(fd, real ? real : path, &module->file);
+    int err = language_open_file(fd, real ? real : path, &module->file);
     free(real);
     return err;
 }

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "symbolize/space/space.h"
+#include "symbolize/elf/module.h"
 
 /*
  * Each fills in a module with no bias and an interned path; release it with

@@ -1,0 +1,53 @@
+/*
+ * An estimator turns the hits of a runtime's allocation probes into allocations that can be
+ * reported: it names their classes, tidies their stacks, and scales each sample up to the
+ * allocations that it stands for. There is one for each traced process.
+ */
+#pragma once
+
+#include "probes/plan/plan.h"
+
+/* One or more hits of a SITE_ALLOC site that share a stack, a class and an ALLOC_KIND value. */
+struct allocation {
+    const struct site *site;
+    uint64_t kind;
+    /* On the way in: the number of hits, and the sum of their ALLOC_SIZE and ALLOC_EXTRA values. */
+    double objects, bytes, extra;
+    /*
+     * The sampling variance of objects and bytes, or 0 if they are exact. Reports add up the
+     * variances of a stack's allocations, so the samples must be independent.
+     */
+    double objects_variance, bytes_variance;
+    const char *class_name; /* interned, or NULL; it becomes the root of the stack */
+    struct stack *stack;    /* NULL on the way out: the allocation is shown as [unattributed] */
+    const struct hit *hit;  /* NULL if BPF aggregated the hits */
+};
+
+struct allocation_sink {
+    int (*take)(void *context, const struct allocation *allocation);
+    void *context;
+};
+
+/* A runtime's own estimator has this as its first member. */
+struct estimator {
+    /* May change the allocation, and may hold it back. The process may have exited by now. */
+    int (*add)(struct estimator *estimator, struct allocation *allocation,
+               const struct allocation_sink *sink);
+    /* Optional. Passes on what it has held back: before a report, an exec or its own end. */
+    int (*flush)(struct estimator *estimator, const struct allocation_sink *sink);
+    void (*free)(struct estimator *estimator);
+    /* Until this time it wants hits without delay, since it reads memory that soon changes. */
+    uint64_t urgent_until_ns;
+};
+
+/* Scales up hits that were each sampled, independently, with this probability. */
+static inline void allocation_scale(struct allocation *allocation, double probability)
+{
+    double size = allocation->objects ? allocation->bytes / allocation->objects : 0;
+
+    allocation->objects_variance =
+        allocation->objects * (1 - probability) / (probability * probability);
+    allocation->bytes_variance = allocation->objects_variance * size * size;
+    allocation->objects /= probability;
+    allocation->bytes /= probability;
+}

@@ -1,0 +1,15 @@
+#include "symbolize/space/languages.h"
+
+#include "symbolize/go/code_tables.h"
+#include "symbolize/java/hotspot.h"
+
+const struct unwinder *const language_unwinders[MAX_UNWINDERS] = {&hotspot_unwinder};
+
+int language_open_file(int fd, const char *path, struct elf_file **file)
+{
+    int err = elf_file_open(fd, path, file);
+
+    if (!err)
+        elf_file_use_code_tables(*file, &go_code_tables);
+    return err;
+}

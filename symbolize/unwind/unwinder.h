@@ -1,0 +1,39 @@
+/*
+ * An unwinder finds the frames of one runtime, which call-frame information does not describe. An
+ * address space opens one for each runtime that it has mapped, and may have several.
+ *
+ * A runtime that compiles to machine code keeps its frames on the machine stack, and provides
+ * owns() and unwind(). An interpreter keeps them in its own structures, and provides merge().
+ */
+#pragma once
+
+#include "compat/proc/process.h"
+#include "symbolize/elf/module.h"
+#include "symbolize/unwind/frame_rule.h"
+
+struct unwinder {
+    /* True if this file holds the runtime. It is asked of every file, so it must be cheap. */
+    bool (*detect)(const struct module *module);
+    /*
+     * The state for one process, or NULL without memory. The runtime may not have started yet, and
+     * process is NULL if it has exited already.
+     */
+    void *(*open)(struct process *process, const struct module *module);
+    void (*close)(void *state);
+
+    /* True for an address in the runtime's generated code. */
+    bool (*owns)(void *state, uint64_t address);
+    /*
+     * registers are those of a frame whose address it owns. Pushes that frame and its callers, up
+     * to the first that it does not own, and leaves that caller's values in registers.
+     */
+    enum frame_step (*unwind)(void *state, const struct stack_copy *copy,
+                              struct registers *registers, struct stack *stack);
+
+    /*
+     * Gets the machine stack of the thread copy->tid once it is unwound. Inserts the thread's
+     * script frames where they belong, and marks the frames that they stand for as
+     * FRAME_INTERPRETER.
+     */
+    void (*merge)(void *state, const struct stack_copy *copy, struct stack *stack);
+};
