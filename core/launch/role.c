@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "probes/runtime/runtimes.h"
+
 static const char SHELLS[] = " ash bash csh dash fish ksh mksh sh tcsh zsh ";
 static const char WRAPPERS[] =
     " chpst chroot chrt doas dumb-init env flock gosu ionice nice nohup nsenter numactl prlimit"
@@ -32,22 +34,6 @@ static bool listed(const char *list, const char *name)
     return false;
 }
 
-static bool awaits_jvm(struct process *process)
-{
-    bool launcher = false, jvm = false;
-    struct mapping *mappings;
-    size_t count;
-
-    if (process_mappings(process, &mappings, &count))
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        launcher |= strcmp(last_component(mappings[i].path), "libjli.so") == 0;
-        jvm |= strcmp(last_component(mappings[i].path), "libjvm.so") == 0;
-    }
-    free(mappings);
-    return launcher && !jvm;
-}
-
 /* By the first argument: comm would name a script, and the file could be busybox. */
 enum launch_role launch_role_of(struct process *process)
 {
@@ -62,7 +48,7 @@ enum launch_role launch_role_of(struct process *process)
         role = ROLE_SHELL;
     else if (listed(UTILITIES, name))
         role = ROLE_UTILITY;
-    else if (listed(WRAPPERS, name) || awaits_jvm(process))
+    else if (listed(WRAPPERS, name) || runtime_is_awaited(process))
         role = ROLE_WRAPPER;
     free(arguments);
     return role;

@@ -6,7 +6,7 @@
 enum launch_role {
     ROLE_PROGRAM,
     ROLE_SHELL,
-    ROLE_WRAPPER, /* it runs another program, or is about to load the JVM */
+    ROLE_WRAPPER, /* it runs another program, or is about to load a runtime */
     ROLE_UTILITY, /* such as mkdir: a chore if a script runs it, otherwise the program */
 };
 

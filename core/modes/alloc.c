@@ -76,7 +76,7 @@ static int plan_alloc(struct tracer *tracer, const struct runtime *runtime, stru
     if (!runtime->plan_alloc)
         return error_set(ENOTSUP, "%s has no allocation probes; -l c traces its calls of malloc",
                          runtime->name);
-    int err = trace->libjvm && runtime == &runtime_java ? find_libjvm(trace->libjvm, tracee) : 0;
+    int err = trace->libjvm ? find_libjvm(trace->libjvm, tracee) : 0;
     if (!err)
         err = runtime->plan_alloc(tracee, &request, &method, plan);
     if (err)

@@ -6,7 +6,7 @@
 
 #include "core/report/histogram.h"
 #include "core/run/run.h"
-#include "probes/runtime/common/runtime.h"
+#include "probes/runtime/runtimes.h"
 
 struct event_source {
     pid_t pid, tid;

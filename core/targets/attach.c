@@ -49,10 +49,11 @@ static int find_runtime(struct tracer *tracer, struct space *space, unsigned fla
     const struct runtime *found = tool->runtime;
     int err = runtime_find(space, &found, tracee);
     /* The shells and helpers that a JVM starts do not belong in its profile. */
-    bool native = tracer->runtime ? tracer->runtime == &runtime_native : flags & ARM_SETTLED;
+    bool native =
+        tracer->runtime ? tracer->runtime == runtime_of_native_code() : flags & ARM_SETTLED;
 
     if (tool->takes_native && !tool->runtime && (err ? native : !found->plan_alloc)) {
-        found = &runtime_native;
+        found = runtime_of_native_code();
         err = runtime_find(space, &found, tracee);
     }
     *runtime = err ? NULL : found;

@@ -260,10 +260,12 @@ static int aim_at_program(struct tracer *tracer)
 
     if (err)
         return err;
-    if ((!runtime || runtime == &runtime_go) && runtime_go.detect(&tracer->program))
-        return arm_host(tracer, &runtime_go, &tracer->program);
-    if (runtime == &runtime_go)
-        return error_set(ENOENT, "%s is no Go program; check --exe and -l", tracer->program.path);
+    const struct runtime *held = runtime_in_module(&tracer->program);
+    if (held && held->linked_into_program && (!runtime || runtime == held))
+        return arm_host(tracer, held, &tracer->program);
+    if (runtime && runtime->linked_into_program)
+        return error_set(ENOENT, "%s is no %s program; check --exe and -l", tracer->program.path,
+                         runtime->name);
     return aim_rescan(tracer);
 }
 

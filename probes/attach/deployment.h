@@ -3,7 +3,7 @@
 
 #include "probes/attach/probe_set.h"
 #include "probes/bpf/program.h"
-#include "probes/runtime/common/runtime.h"
+#include "probes/runtime/runtimes.h"
 
 /* The numbers that stand for sites and labels in BPF, throughout one run. Starts zeroed. */
 struct registry {

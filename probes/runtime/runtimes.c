@@ -1,13 +1,22 @@
-#include "probes/runtime/common/runtime.h"
+#include "probes/runtime/runtimes.h"
 
 #include "compat/util/array.h"
 #include "compat/util/error.h"
+#include "compat/util/text.h"
+
+extern const struct runtime runtime_go, runtime_java, runtime_node, runtime_python, runtime_ruby,
+    runtime_php, runtime_perl, runtime_tcl, runtime_native;
 
 /* In the order of detection: a JVM that embeds Python is taken for Java. */
 static const struct runtime *const languages[] = {
     &runtime_go,  &runtime_java,   &runtime_node, &runtime_ruby,
     &runtime_php, &runtime_python, &runtime_perl, &runtime_tcl,
 };
+
+const struct runtime *runtime_of_native_code(void)
+{
+    return &runtime_native;
+}
 
 const struct runtime *runtime_named(const char *name)
 {
@@ -16,6 +25,35 @@ const struct runtime *runtime_named(const char *name)
             return languages[i];
     }
     return strcmp(runtime_native.name, name) == 0 ? &runtime_native : NULL;
+}
+
+static bool can_plan(const struct runtime *runtime, enum activity activity)
+{
+    return activity == ACTIVITY_GC      ? runtime->plan_gc != NULL
+           : activity == ACTIVITY_CALLS ? runtime->plan_calls != NULL
+                                        : runtime->plan_alloc != NULL;
+}
+
+const char *runtime_names(enum activity activity)
+{
+    const char *names = "";
+
+    for (size_t i = 0; i <= ARRAY_SIZE(languages); i++) {
+        const struct runtime *runtime = i < ARRAY_SIZE(languages) ? languages[i] : &runtime_native;
+
+        if (can_plan(runtime, activity))
+            names = text_format("%s%s%s", names, *names ? "|" : "", runtime->name);
+    }
+    return names;
+}
+
+const struct runtime *runtime_in_module(const struct module *module)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(languages); i++) {
+        if (languages[i]->detect(module))
+            return languages[i];
+    }
+    return NULL;
 }
 
 static const struct module *module_of(struct space *space, const struct runtime *runtime)
@@ -35,16 +73,30 @@ static const struct module *module_of(struct space *space, const struct runtime 
 static const struct runtime *detect(struct space *space)
 {
     const struct module *program = space_module(space, 0);
+    const struct runtime *found = program ? runtime_in_module(program) : NULL;
 
-    for (size_t i = 0; program && i < ARRAY_SIZE(languages); i++) {
-        if (languages[i]->detect(program))
-            return languages[i];
-    }
-    for (size_t i = 0; i < ARRAY_SIZE(languages); i++) {
+    for (size_t i = 0; !found && i < ARRAY_SIZE(languages); i++) {
         if (module_of(space, languages[i]))
-            return languages[i];
+            found = languages[i];
     }
-    return NULL;
+    return found;
+}
+
+bool runtime_is_awaited(struct process *process)
+{
+    struct space *space;
+    bool awaited = false;
+
+    if (space_open(process, &space))
+        return false;
+    for (size_t i = 0; i < ARRAY_SIZE(languages); i++) {
+        const char *launcher = languages[i]->launcher_library;
+
+        awaited |=
+            launcher && space_find_module(space, launcher) && !module_of(space, languages[i]);
+    }
+    space_close(space);
+    return awaited;
 }
 
 int runtime_find(struct space *space, const struct runtime **runtime, struct tracee *tracee)

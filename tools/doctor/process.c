@@ -1,7 +1,7 @@
 /* A process's part of `oldtrace doctor`: each subcommand's plan is made, and none is attached. */
 #include "compat/util/text.h"
 #include "probes/attach/probe_set.h"
-#include "probes/runtime/common/runtime.h"
+#include "probes/runtime/runtimes.h"
 #include "tools/doctor/doctor.h"
 
 struct patient {
@@ -39,7 +39,7 @@ static void conclude(struct doctor *doctor, struct patient *patient, const char 
 
 static const char *language(const struct patient *patient)
 {
-    return patient->runtime == &runtime_native ? "native code" : patient->runtime->name;
+    return patient->runtime == runtime_of_native_code() ? "native code" : patient->runtime->name;
 }
 
 static void examine_gc(struct doctor *doctor, struct patient *patient)
@@ -103,7 +103,7 @@ static void examine_alloc(struct doctor *doctor, struct patient *patient)
     int err = 0;
 
     if (!patient->runtime->plan_alloc) {
-        patient->runtime = &runtime_native;
+        patient->runtime = runtime_of_native_code();
         err = runtime_find(patient->space, &patient->runtime, &patient->tracee);
     }
     if (!err)
@@ -119,7 +119,7 @@ static int open_patient(struct process *process, struct patient *patient)
 
     if (err || runtime_find(patient->space, &patient->runtime, &patient->tracee) == 0)
         return err;
-    patient->runtime = &runtime_native;
+    patient->runtime = runtime_of_native_code();
     if (runtime_find(patient->space, &patient->runtime, &patient->tracee))
         return error_set(ENOEXEC,
                          "process %d maps no 64-bit program that can be read; only kernel "

@@ -1,12 +1,18 @@
-/* One table of operations for each language. An operation that a language lacks is NULL. */
+/*
+ * A runtime knows what to probe in one language's implementation, and what the hits mean. Each
+ * lives in probes/runtime/LANGUAGE/, and probes/runtime/runtimes.c lists them.
+ *
+ * It works with three lifetimes. detect() recognises a file. What it learns about that file can be
+ * kept with elf_file_data(). What it learns about one process goes into struct tracee.
+ */
 #pragma once
 
 #include "probes/runtime/common/estimator.h"
 
 /* One process, as its runtime's operations see it. */
 struct tracee {
-    struct process *process;     /* NULL with --exe, where one plan serves every process */
-    struct space *space;         /* NULL with --exe */
+    struct process *process;     /* NULL if one plan serves every process that runs a file */
+    struct space *space;         /* NULL then too */
     struct module module;        /* the file that holds the runtime */
     void *state;                 /* the runtime's own, until release() */
     struct estimator *estimator; /* from new_estimator(), while allocations are traced */
@@ -14,21 +20,21 @@ struct tracee {
 
 enum pause_kind {
     PAUSE_GC,
-    PAUSE_OTHER, /* a stop of the whole program that is not for GC */
+    PAUSE_OTHER, /* a stop of the whole program that is not for garbage collection */
 };
 
 /*
- * A row to show, a pause to count in the summary, or both. A pause that is shown as several rows is
- * counted by exactly one of them.
+ * A row to show, a pause to count in the summary, or both. If one pause is shown as several rows,
+ * exactly one of them is counted.
  */
 struct pause {
     enum pause_kind kind;
     uint64_t start_ns, duration_ns;
-    const char *description; /* valid during the call */
+    const char *description; /* valid only during the call */
     bool shown, counted;
     bool all_pauses_only; /* shown only with --all-pauses */
-    const char *reason;   /* for a stop of the world: why; otherwise NULL */
-    uint64_t to_stop_ns;  /* and how long the threads took to stop */
+    const char *reason;   /* why the world was stopped, or NULL */
+    uint64_t to_stop_ns;  /* with a reason: how long the threads took to stop */
 };
 
 struct pause_sink {
@@ -43,11 +49,11 @@ struct alloc_request {
 /* How the sites of an allocation plan are to be run. */
 struct alloc_method {
     bool estimated;      /* the sites see only some allocations, and the estimator scales them */
-    bool sample_bytes;   /* the sites see every one: sample by bytes in BPF, unless exact */
+    bool sample_bytes;   /* the sites see every allocation, so BPF samples them unless exact */
     bool frame_pointers; /* frame pointers can be trusted at these sites */
     bool needs_hits;     /* the estimator needs each hit, so BPF may not aggregate them */
     size_t stack_bytes;  /* how much stack to copy, if not the default */
-    const char *how;     /* for the user: "at TLAB refills" */
+    const char *how;     /* for the user, such as "at TLAB refills" */
 };
 
 enum activity {
@@ -56,6 +62,14 @@ enum activity {
     ACTIVITY_ALLOC,
 };
 
+/* Whether a process may copy its machine code to other memory, breakpoints and all. */
+enum code_motion {
+    CODE_STAYS,
+    CODE_MAY_MOVE,         /* it is still in the part of its start-up that may do so */
+    CODE_MAY_MOVE_IN_EXEC, /* it is past that, but a child that runs the same file may do so */
+};
+
+/* An operation that a language lacks is NULL. */
 struct runtime {
     const char *name;
     /* True if this file holds the runtime, whether or not it has probes. */
@@ -64,31 +78,33 @@ struct runtime {
     const char *launcher_library;
     /* Each program has its own copy of the runtime, so probes in its file see only that program. */
     bool linked_into_program;
+    /* Only for a runtime that has an option to move its code to huge pages. */
+    enum code_motion (*code_motion)(const struct tracee *tracee);
 
-    /* A plan fails with a cause and remedy. It may warn at once of probes that will be silent. */
+    /*
+     * A plan that fails records the cause and a remedy. -EAGAIN means that the runtime has not
+     * started far enough yet, and it is soon asked again. It is also asked again, with a new
+     * tracee, whenever the process maps another file; only the new sites of that plan are used.
+     */
     int (*plan_gc)(struct tracee *tracee, struct plan *plan);
     int (*plan_calls)(struct tracee *tracee, bool timed, struct plan *plan);
     int (*plan_alloc)(struct tracee *tracee, const struct alloc_request *request,
                       struct alloc_method *method, struct plan *plan);
 
-    /* Gets the hits of plan_gc()'s sites in time order. */
+    /* Gets the hits of plan_gc()'s sites, in time order. */
     void (*decode_gc)(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);
-    /* Optional: for the hits of plan_alloc()'s sites. NULL without memory. */
+    /*
+     * The CPU time that the collector has used, on all threads and in pauses or not, since some
+     * fixed moment. It is asked when tracing starts, twice a second, and at the end. False if it is
+     * not known, as when the process has exited.
+     */
+    bool (*gc_cpu_time)(struct tracee *tracee, uint64_t *cpu_ns);
+    /* For the hits of plan_alloc()'s sites. NULL without memory. */
     struct estimator *(*new_estimator)(struct tracee *tracee);
 
-    /* Optional: the likely reason for no events, with its remedy, or NULL. */
+    /* Why this USDT probe of the runtime cannot fire in this process, with the remedy; or NULL. */
+    const char *(*explain_disabled_probe)(struct tracee *tracee, const char *provider_and_name);
+    /* The likely reason for a run with no events, with its remedy; or NULL. */
     const char *(*explain_silence)(struct tracee *tracee, enum activity activity);
     void (*release)(struct tracee *tracee);
 };
-
-extern const struct runtime runtime_go, runtime_java, runtime_node, runtime_python, runtime_ruby,
-    runtime_php, runtime_perl, runtime_tcl, runtime_native;
-
-/* By the name that -l takes ("c" for native code), or NULL. */
-const struct runtime *runtime_named(const char *name);
-
-/*
- * Finds the module that holds *runtime, or, if *runtime is NULL, the first language that the space
- * has; native code is never found unasked. Fills in tracee. -ENOENT if there is none.
- */
-int runtime_find(struct space *space, const struct runtime **runtime, struct tracee *tracee);

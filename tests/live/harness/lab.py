@@ -10,7 +10,7 @@ from .environment import KERNEL, OLDTRACE, parse_version, wait_until
 from .result import Result
 from .tracefs import tracefs_probes
 
-TRACING_SUBCOMMANDS = ("gc", "calls", "slow", "alloc")
+TRACING_SUBCOMMANDS = ("gc", "calls", "slow", "alloc", "profile", "stacks")
 
 
 class Target(Child):
