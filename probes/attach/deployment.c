@@ -54,10 +54,11 @@ static int locate(const struct site *site, struct probe *probe)
     probe->name = site->at.module.path;
     probe->file_fd = elf_file_fd(file);
     probe->semaphore_base = site->at.semaphore_base;
-    probe->semaphore_address = site->at.semaphore + site->at.module.bias;
+    probe->semaphore_address = site->at.semaphore ? site->at.semaphore + site->at.module.bias : 0;
     if (!elf_file_is_code(file, site->at.address) ||
         elf_file_offset(file, site->at.address, &probe->offset) ||
-        (site->at.semaphore && elf_file_offset(file, site->at.semaphore, &probe->semaphore_offset)))
+        (site->at.semaphore && !site->at.semaphore_base &&
+         elf_file_offset(file, site->at.semaphore, &probe->semaphore_offset)))
         return error_set(ENOEXEC,
                          "%s places a probe at 0x%" PRIx64 ", outside its code or data; the file "
                          "is damaged, so install it again",

@@ -6,7 +6,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "compat/kernel/host.h"
 #include "compat/kernel/tracefs.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
@@ -118,7 +117,7 @@ static int hand_over(enum guardian_verb verb, const struct semaphore *semaphore,
         .verb = verb, .number = ++guardian.last_number, .semaphore = *semaphore};
     int result = 0, err = ask_to_make(&request, &semaphore->memory_fd, 1, ticket, &result);
 
-    return err || !result ? err : host_explain(HOST_WRITE_PROCESS, -result);
+    return err || !result ? err : semaphore_explain(semaphore, -result);
 }
 
 int guardian_raise(const struct semaphore *semaphore, struct guardian_ticket *ticket)

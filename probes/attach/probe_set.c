@@ -184,7 +184,11 @@ static int write_semaphore(struct probe_set *set, const struct probe *probe)
         if (set->target.semaphores[i].semaphore.address == probe->semaphore_address)
             return 0;
     }
-    int err = semaphore_open(set->target.process, probe->semaphore_address, &semaphore);
+    if (!semaphore_needs_raising(set->target.process, probe->semaphore_address,
+                                 probe->semaphore_base))
+        return 0;
+    int err = semaphore_open(set->target.process, probe->semaphore_address, probe->semaphore_base,
+                             &semaphore);
     return err ? err : hold_semaphore(&set->target, &semaphore, guardian_raise);
 }
 
@@ -280,7 +284,7 @@ int probe_set_add(struct probe_set *set, const struct probe *probe)
         return error_no_memory();
     }
     *slot = attachment;
-    if (user && probe->semaphore_offset && !method->counts_semaphore)
+    if (user && probe->semaphore_address && !method->counts_semaphore)
         err = write_semaphore(set, probe);
     if (err)
         attachments_close(&set->attachments[--set->count], 1);
@@ -434,7 +438,7 @@ int probe_check(struct process *process, const struct probe *probe)
     err = check_process(process);
     if (err || !probe->semaphore_address || feature_available(FEATURE_KERNEL_SEMAPHORES))
         return err;
-    err = semaphore_open(process, probe->semaphore_address, &semaphore);
+    err = semaphore_open(process, probe->semaphore_address, probe->semaphore_base, &semaphore);
     if (!err)
         semaphore_close(&semaphore);
     return err;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -13,7 +14,28 @@
 enum {
     LOCK_ATTEMPTS = 100,
     LOCK_PAUSE_US = 1000,
+    MAX_RATE_SHARERS = 255,
 };
+
+static size_t size_of(uint64_t base)
+{
+    return base ? sizeof(uint64_t) : sizeof(uint16_t);
+}
+
+/* How many tracers have raised it, or -1 for a rate that the program has chosen. */
+static int count_in(uint64_t value, uint64_t base)
+{
+    if (!base || !value)
+        return (int)value;
+    return value > base && value - base <= MAX_RATE_SHARERS ? (int)(value - base) : -1;
+}
+
+bool semaphore_needs_raising(struct process *process, uint64_t address, uint64_t base)
+{
+    uint64_t value = 0;
+
+    return process_read(process, address, &value, size_of(base)) || count_in(value, base) >= 0;
+}
 
 /* Fills in what is mapped at the semaphore's address. */
 static int locate(struct process *process, struct semaphore *semaphore)
@@ -27,7 +49,7 @@ static int locate(struct process *process, struct semaphore *semaphore)
         return err;
     err = -EFAULT;
     for (const struct mapping *at = mappings; at < mappings + count; at++) {
-        if (at->writable && at->start <= address && address <= at->end - sizeof(uint16_t)) {
+        if (at->writable && at->start <= address && address <= at->end - size_of(semaphore->base)) {
             semaphore->inode = at->inode;
             semaphore->file_offset = at->inode ? address - at->start + at->offset : 0;
             err = 0;
@@ -42,40 +64,55 @@ static bool is_same_place(const struct semaphore *a, const struct semaphore *b)
     return a->inode == b->inode && a->file_offset == b->file_offset;
 }
 
-int semaphore_open(struct process *process, uint64_t address, struct semaphore *semaphore)
+int semaphore_open(struct process *process, uint64_t address, uint64_t base,
+                   struct semaphore *semaphore)
 {
-    *semaphore = (struct semaphore){.pid = process_pid(process), .address = address};
+    *semaphore = (struct semaphore){.pid = process_pid(process), .address = address, .base = base};
     /* Opened first: after an exec in between, writes reach nothing, rather than the new image. */
     semaphore->memory_fd = process_open_entry(process, "mem", O_RDWR);
     if (semaphore->memory_fd < 0)
-        return host_explain(HOST_WRITE_PROCESS, -semaphore->memory_fd);
+        return semaphore_explain(semaphore, -semaphore->memory_fd);
 
     int err = locate(process, semaphore);
     if (err == -EFAULT)
         err = error_set(EFAULT,
-                        "a USDT note puts a semaphore at 0x%" PRIx64 ", where process %d has no "
-                        "writable memory; the file is damaged or not loaded yet",
+                        "a probe's semaphore is at 0x%" PRIx64 ", where process %d has no writable "
+                        "memory; the file is damaged or not loaded yet",
                         address, semaphore->pid);
     if (err)
         semaphore_close(semaphore);
     return err;
 }
 
-static int read_value(const struct semaphore *semaphore, uint16_t *value)
+int semaphore_explain(const struct semaphore *semaphore, int code)
 {
-    ssize_t got = pread(semaphore->memory_fd, value, sizeof(*value), (off_t)semaphore->address);
+    if (!semaphore->base)
+        return host_explain(HOST_WRITE_PROCESS, code);
+    return error_set(code,
+                     "the allocation sampler of process %d is off, and /proc/PID/mem cannot be "
+                     "written to turn it on (%s); use -s N, which probes every allocation and "
+                     "writes nothing",
+                     semaphore->pid, strerror(code));
+}
 
-    return got == sizeof(*value) ? 0 : got < 0 ? -errno : -ESRCH;
+static int read_count(const struct semaphore *semaphore, int *count)
+{
+    uint64_t value = 0;
+    ssize_t size = (ssize_t)size_of(semaphore->base);
+    ssize_t got = pread(semaphore->memory_fd, &value, size, (off_t)semaphore->address);
+
+    *count = count_in(value, semaphore->base);
+    return got == size ? 0 : got < 0 ? -errno : -ESRCH;
 }
 
 bool semaphore_open_copy(struct process *child, const struct semaphore *original,
                          struct semaphore *copy)
 {
-    uint16_t value = 0;
+    int count;
 
-    if (semaphore_open(child, original->address, copy))
+    if (semaphore_open(child, original->address, original->base, copy))
         return false;
-    if (is_same_place(copy, original) && read_value(copy, &value) == 0 && value > 0)
+    if (is_same_place(copy, original) && read_count(copy, &count) == 0 && count > 0)
         return true;
     semaphore_close(copy);
     return false;
@@ -88,16 +125,18 @@ void semaphore_close(struct semaphore *semaphore)
 
 static int add_unlocked(const struct semaphore *semaphore, int step)
 {
-    uint16_t value;
-    int err = read_value(semaphore, &value);
+    int count, err = read_count(semaphore, &count);
 
-    if (err)
+    if (err || count < 0)
         return err;
-    if (value + step < 0 || value + step > UINT16_MAX)
+    count += step;
+    if (count < 0 || count > (semaphore->base ? MAX_RATE_SHARERS : UINT16_MAX))
         return -ERANGE;
-    value += step;
-    ssize_t put = pwrite(semaphore->memory_fd, &value, sizeof(value), (off_t)semaphore->address);
-    return put == sizeof(value) ? 0 : put < 0 ? -errno : -ESRCH;
+
+    uint64_t value = count ? semaphore->base + count : 0;
+    ssize_t size = (ssize_t)size_of(semaphore->base);
+    ssize_t put = pwrite(semaphore->memory_fd, &value, size, (off_t)semaphore->address);
+    return put == size ? 0 : put < 0 ? -errno : -ESRCH;
 }
 
 /*
