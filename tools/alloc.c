@@ -14,9 +14,12 @@ static const char ALLOCATORS[] =
     "operator new.*|"
     "runtime\\.(mallocgc.*|newobject|newarray|makeslice(copy)?|growslice|\\(\\*mcache\\)\\..*)";
 
+static const char UNATTRIBUTED[] = "[unattributed]";
+
 struct alloc_options {
     const char *exe, *language, *libjvm, *unwind;
-    struct number sample, min_share, interval, stack_size;
+    struct number sample, min_share, interval;
+    struct stack_options stacks;
     bool folded, bytes, accepted, debug;
     struct words includes, excludes, exe_or_excludes;
 };
@@ -37,7 +40,9 @@ static int on_sample(void *state, const struct alloc_sample *sample)
     struct frames frames;
 
     frames.depth = 0;
-    frames_add_stack(&frames, sample->stack);
+    frames_add_stack(&frames, sample->stack, alloc->tracing.style);
+    if (!sample->stack)
+        frames_add(&frames, UNATTRIBUTED);
 
     /* What a format does not show must not keep equal stacks apart. */
     const struct profile_row row = {
@@ -45,21 +50,26 @@ static int on_sample(void *state, const struct alloc_sample *sample)
         .comm = format == FORMAT_FOLDED || format == FORMAT_HTML ? NULL
                                                                  : frame_name(sample->source.comm),
         .pid = format == FORMAT_TEXT || format == FORMAT_JSON ? sample->source.pid : 0,
-        .frames = frames.names,
+        .frames = frames.labels,
         .depth = frames.depth,
         .values = {sample->objects, sample->bytes},
+        .variances = {sample->objects_variance, sample->bytes_variance},
     };
-    return profile_add(&alloc->profile, &row);
+    return profile_add(&alloc->profile, &row) ? 0 : error_no_memory();
 }
 
 static void add_text(const struct profile_row *row, enum profile_value value, struct buffer *out)
 {
-    for (size_t i = 0; i < row->depth; i++)
-        buffer_printf(out, "    %s\n", row->frames[i]);
+    double error = (double)profile_row_error(row, value);
+
+    labels_add_text(row->frames, row->depth, out);
     if (row->root != row->comm)
         buffer_printf(out, "    [class %s]\n", row->root);
-    buffer_printf(out, "-- %s (%d)\n%" PRIu64 "\n\n", row->comm, row->pid,
+    buffer_printf(out, "-- %s (%d)\n%" PRIu64 "\n", row->comm, row->pid,
                   profile_row_value(row, value));
+    if (error)
+        buffer_printf(out, "+-%.0f%%\n", ceil(100 * error / fmax(row->values[value], 1)));
+    buffer_add_text(out, "\n");
 }
 
 static void add_json(struct tracing *tracing, const struct profile_row *row,
@@ -71,9 +81,11 @@ static void add_json(struct tracing *tracing, const struct profile_row *row,
     json_text(out, "root", row->root);
     json_uint(out, "pid", row->pid);
     json_text(out, "comm", row->comm);
-    json_texts(out, "stack", row->frames, row->depth);
+    labels_add_json(row->frames, row->depth, "stack", out);
     json_uint(out, "objects", profile_row_value(row, PROFILE_COUNT));
     json_uint(out, "bytes", profile_row_value(row, PROFILE_WEIGHT));
+    json_uint(out, "objects_error", profile_row_error(row, PROFILE_COUNT));
+    json_uint(out, "bytes_error", profile_row_error(row, PROFILE_WEIGHT));
     tracing_add_report(tracing, status, kind);
     json_end(out);
 }
@@ -234,7 +246,7 @@ static int alloc_main(const struct invocation *invocation)
     if (options->libjvm && options->language && strcmp(options->language, "java"))
         return usage_error("-j is for Java, not for -l %s; leave out one", options->language);
     int status = tracing_init(&alloc.tracing, &tool, invocation, options->folded);
-    alloc.tracing.config.stack_bytes = (size_t)options->stack_size.value;
+    tracing_use_stacks(&alloc.tracing, &options->stacks);
     alloc.tracing.config.interval_ns = llround(options->interval.value * NS_PER_SECOND);
     status = status ?: choose_target(&alloc, invocation);
     status = status ?: make_filter(&alloc);
@@ -271,7 +283,7 @@ static const struct option_spec OPTIONS[] = {
     {0, "unwind", OPTION_TEXT, FIELD(unwind), .value = "MODE",
      .help = "walk frame pointers in the kernel, or unwind a copy of the stack",
      .choices = "auto|kernel|user"},
-    STACK_SIZE_OPTION(FIELD(stack_size)),
+    STACK_OPTIONS(FIELD(stacks)),
     {'a', NULL, OPTION_FLAG, FIELD(accepted), .help = "no effect; accepted for older scripts"},
     {0, "debug", OPTION_FLAG, FIELD(debug), .help = "the same as -v"},
     {'g', NULL, OPTION_REFUSED, .help = "alloc has no -g; for collections, run 'oldtrace gc PID'"},

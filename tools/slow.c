@@ -65,12 +65,12 @@ static int add_to_profile(struct slow *slow, const struct slow_call *call)
     frames.depth = 0;
     if (!folded && !stack_holds_function(call))
         frames_add(&frames, call->function);
-    slow_add_frames(call, &frames);
+    frames_add_both(&frames, call->kernel_stack, call->user_stack, slow->tracing.style);
 
-    const struct profile_row row = {
-        comm, comm, 0, frames.names, frames.depth, .values = {1, (double)call->duration_ns}};
+    const struct profile_row row = {comm, comm, .frames = frames.labels, .depth = frames.depth,
+                                    .values = {1, (double)call->duration_ns}};
     if (!folded)
-        return profile_add(&slow->profile, &row);
+        return profile_add(&slow->profile, &row) ? 0 : error_no_memory();
     profile_row_fold(&row, PROFILE_COUNT, &slow->tracing.row);
     buffer_add_text(&slow->tracing.row, "\n");
     return tracing_emit_event(&slow->tracing);
@@ -264,7 +264,7 @@ static int slow_main(const struct invocation *invocation)
     if (options->min_ms.given && options->min_us.given)
         return usage_error("-m and -u both set the threshold; leave out one of them");
     int status = tracing_init(&slow.tracing, &tool, invocation, options->folded);
-    slow.tracing.config.stack_bytes = (size_t)options->stack_size.value;
+    tracing_use_stacks(&slow.tracing, &options->stacks);
     status = status ?: tracing_run(&slow.tracing, NULL);
 
     table_clear(&slow.latencies);
@@ -295,7 +295,7 @@ static const struct option_spec OPTIONS[] = {
      .help = "show the thread, and split each call into time on and off a CPU"},
     {0, "hist", OPTION_FLAG, FIELD(histograms),
      .help = "end with a histogram of each function's slow calls, with p50, p99 and maximum"},
-    STACK_SIZE_OPTION(FIELD(stack_size)),
+    STACK_OPTIONS(FIELD(stacks)),
     {0},
 };
 

@@ -61,17 +61,25 @@ int html_write_page(enum html_page page, struct buffer *data, struct buffer *out
     return data->failed || out->failed ? error_no_memory() : 0;
 }
 
-/* Level 0 is the root, and the last level the innermost frame. */
+static size_t last_level(const struct profile_row *row)
+{
+    return row->depth + (row->thread != NULL);
+}
+
+/* Level 0 is the root. Then come the thread, if there is one, and the frames from the outermost. */
 static const char *name_at(const struct profile_row *row, size_t level)
 {
-    return level ? row->frames[row->depth - level] : row->root;
+    size_t index = last_level(row) - level;
+
+    return !level ? row->root : index < row->depth ? row->frames[index]->text : row->thread;
 }
 
 static size_t shared_levels(const struct profile_row *a, const struct profile_row *b)
 {
     size_t level = 0;
 
-    while (level <= a->depth && level <= b->depth && name_at(a, level) == name_at(b, level))
+    while (level <= last_level(a) && level <= last_level(b) &&
+           name_at(a, level) == name_at(b, level))
         level++;
     return level;
 }
@@ -82,7 +90,7 @@ static int compare_paths(const void *left, const void *right)
     const struct profile_row *b = *(const struct profile_row *const *)right;
     size_t level = shared_levels(a, b);
 
-    if (level > a->depth || level > b->depth)
+    if (level > last_level(a) || level > last_level(b))
         return (a->depth > b->depth) - (a->depth < b->depth);
     return strcmp(name_at(a, level), name_at(b, level));
 }
@@ -100,7 +108,7 @@ static size_t name_number(struct table *names, const char *name, struct buffer *
 
 /*
  * The stacks are sorted by path, so each is written as: how many levels it shares with the one
- * before, how many it adds, their names' numbers, and its two values.
+ * before, how many it adds, their names' numbers, its two values, and their two errors.
  */
 static void add_stacks(const struct profile_row **rows, size_t count, struct buffer *data)
 {
@@ -111,11 +119,13 @@ static void add_stacks(const struct profile_row **rows, size_t count, struct buf
         size_t level = i ? shared_levels(rows[i - 1], rows[i]) : 0;
 
         json_uint(data, NULL, level);
-        json_uint(data, NULL, rows[i]->depth + 1 - level);
-        for (; level <= rows[i]->depth; level++)
+        json_uint(data, NULL, last_level(rows[i]) + 1 - level);
+        for (; level <= last_level(rows[i]); level++)
             json_uint(data, NULL, name_number(&names, name_at(rows[i], level), data));
         for (int value = 0; value < PROFILE_VALUES; value++)
             json_uint(data, NULL, profile_row_value(rows[i], value));
+        for (int value = 0; value < PROFILE_VALUES; value++)
+            json_uint(data, NULL, profile_row_error(rows[i], value));
     }
     json_close_array(data);
     json_open_array(data, "names");

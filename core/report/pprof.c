@@ -35,8 +35,10 @@ enum {
     LOCATION_MAPPING = 2,
     LOCATION_LINE = 4,
     LINE_FUNCTION = 1,
+    LINE_NUMBER = 2,
     FUNCTION_ID = 1,
     FUNCTION_NAME = 2,
+    FUNCTION_FILE = 4,
 };
 
 enum wire_type {
@@ -46,15 +48,10 @@ enum wire_type {
 
 #define ONLY_MAPPING 1
 
-struct name {
-    uint64_t index; /* in the string table; also the id of its function and location */
-    bool listed, located;
-};
-
-/* Fields may come in any order, so each name is written when it is first used. */
+/* Fields may come in any order, so each string, function and location is written at first use. */
 struct encoder {
     struct buffer file, sample, outer, inner;
-    struct table names;
+    struct table strings, functions, locations; /* each gives the ids, from 1 */
 };
 
 static void add_varint(struct buffer *out, uint64_t value)
@@ -89,45 +86,59 @@ static void add_message(struct buffer *out, unsigned field, struct buffer *messa
     buffer_reset(message);
 }
 
-static struct name *name_of(struct encoder *encoder, const char *text)
+/* True if the key is new. */
+static bool find_id(struct encoder *encoder, struct table *ids, const void *key, size_t key_size,
+                    uint64_t *id)
 {
-    struct name *name = table_put(&encoder->names, &text, sizeof(text), sizeof(*name));
+    uint64_t *known = table_put(ids, key, key_size, sizeof(*known));
+    bool is_new = known && !*known;
 
-    if (!name) {
-        encoder->file.failed = true;
-    } else if (!name->listed) {
-        name->listed = true;
-        name->index = table_count(&encoder->names);
-        add_bytes(&encoder->file, FILE_STRING, text, strlen(text));
-    }
-    return name;
+    if (is_new)
+        *known = table_count(ids);
+    encoder->file.failed |= !known;
+    *id = known ? *known : 0;
+    return is_new;
 }
 
 static uint64_t string_index(struct encoder *encoder, const char *text)
 {
-    const struct name *name = name_of(encoder, text);
+    uint64_t index;
 
-    return name ? name->index : 0;
+    if (find_id(encoder, &encoder->strings, &text, sizeof(text), &index))
+        add_bytes(&encoder->file, FILE_STRING, text, strlen(text));
+    return index;
 }
 
-static uint64_t location_id(struct encoder *encoder, const char *frame)
+static uint64_t function_id(struct encoder *encoder, const struct label *label)
 {
-    struct name *name = name_of(encoder, frame);
+    const char *key[] = {label->name, label->file};
+    uint64_t id;
 
-    if (!name || name->located)
-        return name ? name->index : 0;
-    name->located = true;
+    if (!find_id(encoder, &encoder->functions, key, sizeof(key), &id))
+        return id;
     /* With no system name, pprof leaves the name as it is instead of simplifying it. */
-    add_number(&encoder->outer, FUNCTION_ID, name->index);
-    add_number(&encoder->outer, FUNCTION_NAME, name->index);
+    add_number(&encoder->outer, FUNCTION_ID, id);
+    add_number(&encoder->outer, FUNCTION_NAME, string_index(encoder, label->name));
+    if (label->file)
+        add_number(&encoder->outer, FUNCTION_FILE, string_index(encoder, label->file));
     add_message(&encoder->file, FILE_FUNCTION, &encoder->outer);
+    return id;
+}
 
-    add_number(&encoder->outer, LOCATION_ID, name->index);
+static uint64_t location_id(struct encoder *encoder, const struct label *label)
+{
+    uint64_t id;
+
+    if (!find_id(encoder, &encoder->locations, &label->text, sizeof(label->text), &id))
+        return id;
+    add_number(&encoder->inner, LINE_FUNCTION, function_id(encoder, label));
+    if (label->line)
+        add_number(&encoder->inner, LINE_NUMBER, label->line);
+    add_number(&encoder->outer, LOCATION_ID, id);
     add_number(&encoder->outer, LOCATION_MAPPING, ONLY_MAPPING);
-    add_number(&encoder->inner, LINE_FUNCTION, name->index);
     add_message(&encoder->outer, LOCATION_LINE, &encoder->inner);
     add_message(&encoder->file, FILE_LOCATION, &encoder->outer);
-    return name->index;
+    return id;
 }
 
 static void add_label(struct encoder *encoder, const char *key, const char *text)
@@ -142,11 +153,14 @@ static void add_sample(struct encoder *encoder, const struct profile_row *row)
     for (size_t i = 0; i < row->depth; i++)
         add_number(&encoder->sample, SAMPLE_LOCATIONS, location_id(encoder, row->frames[i]));
     if (!row->depth)
-        add_number(&encoder->sample, SAMPLE_LOCATIONS, location_id(encoder, row->root));
+        add_number(&encoder->sample, SAMPLE_LOCATIONS,
+                   location_id(encoder, &(struct label){.text = row->root, .name = row->root}));
     for (int i = 0; i < PROFILE_VALUES; i++)
         add_number(&encoder->sample, SAMPLE_VALUE, profile_row_value(row, i));
     if (row->comm)
         add_label(encoder, "comm", row->comm);
+    if (row->thread)
+        add_label(encoder, "thread", row->thread);
     if (row->root != row->comm)
         add_label(encoder, "class", row->root);
     add_message(&encoder->file, FILE_SAMPLE, &encoder->sample);
@@ -222,6 +236,8 @@ int pprof_write(const struct profile_view *view, const struct profile_legend *le
     buffer_free(&encoder.sample);
     buffer_free(&encoder.outer);
     buffer_free(&encoder.inner);
-    table_clear(&encoder.names);
+    table_clear(&encoder.strings);
+    table_clear(&encoder.functions);
+    table_clear(&encoder.locations);
     return err;
 }

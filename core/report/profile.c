@@ -4,68 +4,42 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "compat/util/text.h"
+/* So many standard deviations on either side of the mean hold 95% of a normal distribution. */
+#define DEVIATIONS_FOR_95 1.96
 
 struct row_key {
-    const char *root, *comm;
+    const char *root, *comm, *thread;
     intptr_t pid; /* as wide as its neighbours, so that there is no padding to hash */
-    const char *frames[FRAMES_MAX];
+    const struct label *frames[FRAMES_MAX];
 };
 
-const char *frame_name(const char *interned)
+struct profile_row *profile_add(struct profile *profile, const struct profile_row *row)
 {
-    if (!strchr(interned, ';'))
-        return interned;
-
-    char *copy = strdup(interned);
-    if (!copy)
-        return "[no memory]";
-    for (char *at = copy; (at = strchr(at, ';'));)
-        *at = ':';
-    const char *name = text_intern(copy, strlen(copy));
-    free(copy);
-    return name;
-}
-
-void frames_add(struct frames *frames, const char *interned)
-{
-    if (frames->depth < FRAMES_MAX)
-        frames->names[frames->depth++] = frame_name(interned);
-}
-
-void frames_add_stack(struct frames *frames, const struct stack *stack)
-{
-    static const char TRUNCATED[] = "[truncated]";
-
-    for (size_t i = 0; stack && i < stack->depth; i++)
-        frames_add(frames, stack->frames[i].name);
-    if (stack && stack->truncated)
-        frames_add(frames, TRUNCATED);
-}
-
-int profile_add(struct profile *profile, const struct profile_row *row)
-{
+    size_t frames_size = row->depth * sizeof(const struct label *);
     struct row_key key;
 
     key.root = row->root;
     key.comm = row->comm;
+    key.thread = row->thread;
     key.pid = row->pid;
-    memcpy(key.frames, row->frames, row->depth * sizeof(*key.frames));
-    size_t size = offsetof(struct row_key, frames) + row->depth * sizeof(*key.frames);
-    struct profile_row *sum = table_put(&profile->rows, &key, size, sizeof(*sum));
+    memcpy(key.frames, row->frames, frames_size);
+    struct profile_row *sum = table_put(
+        &profile->rows, &key, offsetof(struct row_key, frames) + frames_size, sizeof(*sum));
     if (!sum)
-        return error_no_memory();
+        return NULL;
 
     if (!sum->frames) {
         const char *stored = table_key(sum, NULL);
 
         *sum = *row;
         sum->frames = (const void *)(stored + offsetof(struct row_key, frames));
-        return 0;
+        return sum;
     }
-    for (int i = 0; i < PROFILE_VALUES; i++)
+    for (int i = 0; i < PROFILE_VALUES; i++) {
         sum->values[i] += row->values[i];
-    return 0;
+        sum->variances[i] += row->variances[i];
+    }
+    return sum;
 }
 
 void profile_clear(struct profile *profile)
@@ -73,18 +47,30 @@ void profile_clear(struct profile *profile)
     table_clear(&profile->rows);
 }
 
+/* pprof's values are signed. */
+static uint64_t clamp(double value)
+{
+    return (uint64_t)fmin(fmax(value, 0), 9e18);
+}
+
 uint64_t profile_row_value(const struct profile_row *row, enum profile_value value)
 {
-    /* pprof's values are signed. */
-    return (uint64_t)fmin(fmax(round(row->values[value]), 0), 9e18);
+    return clamp(round(row->values[value]));
+}
+
+uint64_t profile_row_error(const struct profile_row *row, enum profile_value value)
+{
+    return clamp(ceil(DEVIATIONS_FOR_95 * sqrt(row->variances[value])));
 }
 
 void profile_row_fold(const struct profile_row *row, enum profile_value value, struct buffer *out)
 {
     buffer_add_text(out, row->root);
+    if (row->thread)
+        buffer_printf(out, ";%s", row->thread);
     for (size_t i = row->depth; i-- > 0;) {
         buffer_add(out, ";", 1);
-        buffer_add_text(out, row->frames[i]);
+        buffer_add_text(out, row->frames[i]->text);
     }
     buffer_printf(out, " %" PRIu64, profile_row_value(row, value));
 }

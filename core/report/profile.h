@@ -1,27 +1,10 @@
-/* Stacks with two values each, summed: objects and bytes, or calls and time. Zeroed, it is empty.
- */
+/* Stacks, each with two summed values: objects and bytes, or a count and a time. */
 #pragma once
 
 #include <sys/types.h>
 
-#include "compat/util/buffer.h"
 #include "compat/util/table.h"
-#include "symbolize/unwind/stack.h"
-
-/* Room for a user and a kernel stack, their marks, the divider and the function. */
-#define FRAMES_MAX (2 * STACK_MAX_FRAMES + 4)
-
-/* A stack as it is shown: interned names with no ';', innermost first. */
-struct frames {
-    size_t depth;
-    const char *names[FRAMES_MAX];
-};
-
-/* The name with each ';' turned into ':'. */
-const char *frame_name(const char *interned);
-void frames_add(struct frames *frames, const char *interned);
-/* Adds "[truncated]" after a stack that was cut. stack may be NULL. */
-void frames_add_stack(struct frames *frames, const struct stack *stack);
+#include "core/report/frames.h"
 
 enum profile_value {
     PROFILE_COUNT,
@@ -32,21 +15,29 @@ enum profile_value {
 struct profile_row {
     const char *root, *comm;
     pid_t pid;
-    const char *const *frames;
+    const char *thread;                /* its name, or NULL if threads are not told apart */
+    const struct label *const *frames; /* innermost first */
     size_t depth;
     double values[PROFILE_VALUES];
+    double variances[PROFILE_VALUES]; /* of values that are estimates */
 };
 
+/* A zeroed profile is empty. */
 struct profile {
     struct table rows;
 };
 
-/* Adds the values to the row that agrees in all else. Names are compared by address. */
-int profile_add(struct profile *profile, const struct profile_row *row);
+/*
+ * Adds the values and variances to the row that agrees in all else; names are compared by address.
+ * Returns that row, which is valid until the profile is cleared, or NULL without memory.
+ */
+struct profile_row *profile_add(struct profile *profile, const struct profile_row *row);
 void profile_clear(struct profile *profile);
 
 uint64_t profile_row_value(const struct profile_row *row, enum profile_value value);
-/* "ROOT;outermost;...;innermost VALUE", with no newline. */
+/* Half the width of the value's 95% interval, rounded up. It is 0 for an exact value. */
+uint64_t profile_row_error(const struct profile_row *row, enum profile_value value);
+/* "ROOT;[THREAD;]outermost;...;innermost VALUE", with no newline. */
 void profile_row_fold(const struct profile_row *row, enum profile_value value, struct buffer *out);
 
 struct profile_filter;

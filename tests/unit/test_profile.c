@@ -16,11 +16,15 @@ static const struct profile_legend LEGEND = {
 
 static void add(const char *root, const char *outer, const char *inner, double count, double bytes)
 {
-    const char *frames[] = {frame_name(text_format("%s", inner)), text_format("%s", outer)};
-    const struct profile_row row = {text_format("%s", root), .frames = frames, .depth = 2,
-                                    .values = {count, bytes}};
+    static struct frames frames;
 
-    ck_assert_int_eq(profile_add(&profile, &row), 0);
+    frames.depth = 0;
+    frames_add(&frames, text_format("%s", inner));
+    frames_add(&frames, text_format("%s", outer));
+
+    const struct profile_row row = {text_format("%s", root), .frames = frames.labels, .depth = 2,
+                                    .values = {count, bytes}, .variances = {count * count}};
+    ck_assert_ptr_nonnull(profile_add(&profile, &row));
 }
 
 static void add_examples(void)
@@ -68,6 +72,41 @@ START_TEST(equal_stacks_are_summed_before_rounding)
     expect((struct profile_rules){.min_share = -1}, PROFILE_WEIGHT, "A;main;a:b 10|A;main;c 20|");
 }
 
+START_TEST(variances_add_up_to_the_error)
+{
+    add("A", "main", "f", 300, 1);
+    add("A", "main", "f", 400, 1);
+    struct profile_view view = select_all();
+    ck_assert_uint_eq(profile_row_error(view.rows[0], PROFILE_COUNT), 980);
+    ck_assert_uint_eq(profile_row_error(view.rows[0], PROFILE_WEIGHT), 0);
+    free(view.rows);
+}
+
+static void expect_shown(struct frame_style style, const char *lines)
+{
+    static const struct stack stack = {
+        .depth = 4,
+        .frames = {{.kind = FRAME_NATIVE, .name = "flock"},
+                   {.kind = FRAME_SCRIPT, .name = "Cart.total", .file = "a;b.py", .line = 48},
+                   {.kind = FRAME_INTERPRETER, .name = "eval"},
+                   {.kind = FRAME_MANAGED, .name = "main.run", .file = "main.go", .line = 7}}};
+    static struct frames frames;
+    struct buffer out = {0};
+
+    frames.depth = 0;
+    frames_add_stack(&frames, &stack, style);
+    labels_add_text(frames.labels, frames.depth, &out);
+    ck_assert_str_eq(buffer_text(&out), lines);
+    buffer_free(&out);
+}
+
+START_TEST(a_frame_is_shown_by_its_kind)
+{
+    expect_shown((struct frame_style){0}, "    flock\n    Cart.total (a:b.py)\n    main.run\n");
+    expect_shown((struct frame_style){.lines = true, .native = true},
+                 "    flock\n    Cart.total (a:b.py:48)\n    eval\n    main.run (main.go:7)\n");
+}
+
 START_TEST(a_root_must_be_above_its_share_of_the_value)
 {
     add_examples();
@@ -100,11 +139,11 @@ START_TEST(two_full_stacks_fit_with_their_marks)
 
     while (stack_push_name(&stack, FRAME_NATIVE, "f"))
         continue;
-    frames_add_stack(&frames, &stack);
-    frames_add_stack(&frames, NULL);
-    frames_add_stack(&frames, &stack);
+    frames_add_stack(&frames, &stack, (struct frame_style){0});
+    frames_add_stack(&frames, NULL, (struct frame_style){0});
+    frames_add_stack(&frames, &stack, (struct frame_style){0});
     ck_assert_uint_eq(frames.depth, 2 * STACK_MAX_FRAMES + 2);
-    ck_assert_str_eq(frames.names[frames.depth - 1], "[truncated]");
+    ck_assert_str_eq(frames.labels[frames.depth - 1]->text, "[truncated]");
 }
 
 START_TEST(a_page_holds_each_path_once_and_no_markup)
@@ -115,9 +154,9 @@ START_TEST(a_page_holds_each_path_once_and_no_markup)
     add("A", "main", "</script><!--&", 3, 4);
     struct profile_view view = select_all();
     ck_assert_int_eq(html_write_flames(&view, &LEGEND, &out), 0);
-    ck_assert_ptr_nonnull(strstr(buffer_text(&out),
-                                 "\"stacks\":[0,3,0,1,2,3,4,2,1,3,1,2],\"names\":[\"A\",\"main\","
-                                 "\"\\u003c/script\\u003e\\u003c!--\\u0026\",\"z\"]"));
+    ck_assert_ptr_nonnull(strstr(
+        buffer_text(&out), "\"stacks\":[0,3,0,1,2,3,4,6,0,2,1,3,1,2,2,0],\"names\":[\"A\",\"main\","
+                           "\"\\u003c/script\\u003e\\u003c!--\\u0026\",\"z\"]"));
     buffer_free(&out);
     free(view.rows);
 }
@@ -194,14 +233,15 @@ START_TEST(pprof_decodes_to_the_rows)
         ck_assert_uint_eq(field(sample, 2, 1, NULL), 10000000000 * i);
         for (size_t frame = 0; frame < 2; frame++)
             ck_assert_str_eq(location_name(file, field(sample, 1, frame, NULL)),
-                             view.rows[i]->frames[frame]);
+                             view.rows[i]->frames[frame]->text);
     }
     inflateEnd(&stream);
     buffer_free(&out);
     free(view.rows);
 }
 
-SUITE_MAIN("profile", equal_stacks_are_summed_before_rounding,
-           a_root_must_be_above_its_share_of_the_value, patterns_are_perl_style_and_exclusion_wins,
-           a_bad_pattern_is_named, two_full_stacks_fit_with_their_marks,
-           a_page_holds_each_path_once_and_no_markup, pprof_decodes_to_the_rows)
+SUITE_MAIN("profile", equal_stacks_are_summed_before_rounding, variances_add_up_to_the_error,
+           a_frame_is_shown_by_its_kind, a_root_must_be_above_its_share_of_the_value,
+           patterns_are_perl_style_and_exclusion_wins, a_bad_pattern_is_named,
+           two_full_stacks_fit_with_their_marks, a_page_holds_each_path_once_and_no_markup,
+           pprof_decodes_to_the_rows)

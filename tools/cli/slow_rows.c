@@ -38,15 +38,15 @@ void slow_add_heading(const struct slow_options *options, struct buffer *out)
     buffer_printf(out, " %16s FUNC%s\n", "RVAL", options->arguments.value ? " ARGS" : "");
 }
 
-static void add_stacks(const struct slow_call *call, struct buffer *out)
+static void add_stacks(const struct slow_options *options, const struct slow_call *call,
+                       struct buffer *out)
 {
     struct frames frames;
 
     frames.depth = 0;
-    frames_add_stack(&frames, call->kernel_stack);
-    frames_add_stack(&frames, call->user_stack);
-    for (size_t i = 0; i < frames.depth; i++)
-        buffer_printf(out, "    %s\n", frames.names[i]);
+    frames_add_stack(&frames, call->kernel_stack, options->stacks.style);
+    frames_add_stack(&frames, call->user_stack, options->stacks.style);
+    labels_add_text(frames.labels, frames.depth, out);
 }
 
 /* As much of the name as fits its column without splitting a character. */
@@ -81,7 +81,7 @@ void slow_add_text(const struct slow_options *options, const struct slow_call *c
     for (int i = 0; i < (int)options->arguments.value; i++)
         buffer_printf(out, "%s0x%" PRIx64, i ? " " : "", call->arguments[i]);
     buffer_add_text(out, "\n");
-    add_stacks(call, out);
+    add_stacks(options, call, out);
 }
 
 void slow_add_running(const struct slow_options *options, const struct slow_call *call,
@@ -97,16 +97,17 @@ void slow_add_running(const struct slow_options *options, const struct slow_call
     for (int i = 0; i < (int)options->arguments.value; i++)
         buffer_printf(out, "%s 0x%" PRIx64, i ? "" : ", arguments", call->arguments[i]);
     buffer_add_text(out, "\n");
-    add_stacks(call, out);
+    add_stacks(options, call, out);
 }
 
-static void add_json_stack(const char *key, const struct stack *stack, struct buffer *out)
+static void add_json_stack(const char *key, const struct stack *stack, struct frame_style style,
+                           struct buffer *out)
 {
     struct frames frames;
 
     frames.depth = 0;
-    frames_add_stack(&frames, stack);
-    json_texts(out, key, frames.names, frames.depth);
+    frames_add_stack(&frames, stack, style);
+    labels_add_json(frames.labels, frames.depth, key, out);
 }
 
 void slow_add_json_fields(const struct tracing *tracing, const struct slow_call *call,
@@ -138,18 +139,7 @@ void slow_add_json_fields(const struct tracing *tracing, const struct slow_call 
         json_uint(out, "off_cpu_ns", off_cpu_ns(call));
     }
     if (options->user_stacks)
-        add_json_stack("user_stack", call->user_stack, out);
+        add_json_stack("user_stack", call->user_stack, tracing->style, out);
     if (options->kernel_stacks)
-        add_json_stack("kernel_stack", call->kernel_stack, out);
-}
-
-void slow_add_frames(const struct slow_call *call, struct frames *frames)
-{
-    static const char DIVIDER[] = "-";
-    size_t start = frames->depth;
-
-    frames_add_stack(frames, call->kernel_stack);
-    if (frames->depth > start && call->user_stack && call->user_stack->depth)
-        frames_add(frames, DIVIDER);
-    frames_add_stack(frames, call->user_stack);
+        add_json_stack("kernel_stack", call->kernel_stack, tracing->style, out);
 }

@@ -5,7 +5,8 @@
 #include "tools/cli/tracing.h"
 
 struct slow_options {
-    struct number min_ms, min_us, arguments, stack_size;
+    struct number min_ms, min_us, arguments;
+    struct stack_options stacks;
     bool time, timestamp, user_stacks, kernel_stacks, folded, cpu, histograms;
 };
 
@@ -17,5 +18,3 @@ void slow_add_running(const struct slow_options *options, const struct slow_call
                       struct buffer *out);
 void slow_add_json_fields(const struct tracing *tracing, const struct slow_call *call,
                           struct buffer *out);
-/* The kernel's frames, a "-" if there are both, and the user's. */
-void slow_add_frames(const struct slow_call *call, struct frames *frames);

@@ -55,6 +55,14 @@ int tracing_init(struct tracing *tracing, const struct tracing_tool *tool,
     return format_choose(invocation, folded, &tracing->format);
 }
 
+void tracing_use_stacks(struct tracing *tracing, const struct stack_options *options)
+{
+    tracing->config.stack_bytes = (size_t)options->size.value;
+    tracing->style = options->style;
+    /* pprof has fields for the file and the line, and its reader chooses whether to show them. */
+    tracing->style.lines |= tracing->format == FORMAT_PPROF;
+}
+
 static int resolve_targets(struct tracing *tracing, const struct words *names)
 {
     struct run_config *config = &tracing->config;

@@ -1,5 +1,4 @@
-/* What the tracing subcommands share: targets, the output, and the order in which things are said.
- */
+/* What the tracing subcommands share: targets, the output, and the order of the messages. */
 #pragma once
 
 #include "core/report/output.h"
@@ -29,6 +28,7 @@ struct tracing {
     const struct tracing_tool *tool;
     const struct invocation *invocation;
     enum format format;
+    struct frame_style style;
     struct run_config config;
     pid_t *pids;
     struct output *output;
@@ -39,17 +39,31 @@ struct tracing {
     bool reported, concluded;
 };
 
-/* The rule for --stack-size, for the subcommands that take stacks. */
-#define STACK_SIZE_OPTION(offset)                                                                  \
-    {                                                                                              \
-        0, "stack-size", OPTION_WHOLE, offset,                                                     \
-            .value = "BYTES", .help = "copy this much of each stack; raise it if stacks are cut",  \
-            .min = 256, .max = 65528                                                               \
-    }
+/* The options of the subcommands that show stacks. */
+struct stack_options {
+    struct frame_style style;
+    struct number size;
+};
+
+/* clang-format off */
+#define FRAME_STYLE_OPTIONS(offset)                                                                \
+    {0, "lines", OPTION_FLAG, (offset) + offsetof(struct frame_style, lines),                      \
+     .help = "show each frame's source line, where the runtime knows it"},                         \
+    {0, "native", OPTION_FLAG, (offset) + offsetof(struct frame_style, native),                    \
+     .help = "show the interpreter's own frames too"}
+
+#define STACK_OPTIONS(offset)                                                                      \
+    FRAME_STYLE_OPTIONS((offset) + offsetof(struct stack_options, style)),                         \
+    {0, "stack-size", OPTION_WHOLE, (offset) + offsetof(struct stack_options, size),               \
+     .value = "BYTES", .help = "copy this much of each stack; raise it if stacks are truncated",   \
+     .min = 256, .max = 65528}
+/* clang-format on */
 
 /* Checks the shared options. folded is -f. Returns 0 or EXIT_USAGE. */
 int tracing_init(struct tracing *tracing, const struct tracing_tool *tool,
                  const struct invocation *invocation, bool folded);
+/* Call it after tracing_init(), which chooses the format. */
+void tracing_use_stacks(struct tracing *tracing, const struct stack_options *options);
 /* Whether -p or a COMMAND was given. */
 bool tracing_has_target(const struct invocation *invocation);
 /* Whether events can come from more than one process. */

@@ -1,16 +1,19 @@
 /* global byId, data, graph, spell, percent, searchTest, freshPen, showTip, startPage */
 const ROW = 18;
 const NARROWEST = 0.25;
-const LABELS = { alloc_objects: "allocations", alloc_space: "bytes" };
+const LABELS = { alloc_objects: "allocations", alloc_space: "bytes",
+  inuse_objects: "live objects", inuse_space: "live bytes" };
 
 // Nodes are numbered in pre-order, so the descendants of node n are n + 1 up to end[n].
 function buildTree(stacks) {
   let count = 1;
-  for (let at = 0; at < stacks.length; at += stacks[at + 1] + 4) count += stacks[at + 1];
+  for (let at = 0; at < stacks.length; at += stacks[at + 1] + 6) count += stacks[at + 1];
   const name = new Int32Array(count).fill(-1, 0, 1);
   const parent = new Int32Array(count);
   const end = new Int32Array(count).map((_, node) => node + 1);
   const totals = [new Float64Array(count), new Float64Array(count)];
+  // The errors of separate stacks are independent, so it is their squares that add up.
+  const squaredErrors = [new Float64Array(count), new Float64Array(count)];
   const path = [0];
 
   for (let at = 0, node = 1; at < stacks.length; ) {
@@ -21,14 +24,15 @@ function buildTree(stacks) {
       path[++level] = node;
     }
     for (const values of totals) values[path[level]] += stacks[at++];
+    for (const squares of squaredErrors) squares[path[level]] += stacks[at++] ** 2;
   }
+  const summed = [...totals, ...squaredErrors];
   for (let node = count - 1; node > 0; node--) {
     const above = parent[node];
-    totals[0][above] += totals[0][node];
-    totals[1][above] += totals[1][node];
+    for (const sums of summed) sums[above] += sums[node];
     end[above] = Math.max(end[above], end[node]);
   }
-  return { count, name, parent, end, totals };
+  return { count, name, parent, end, totals, squaredErrors };
 }
 
 const tree = buildTree(data.stacks);
@@ -120,11 +124,16 @@ function boxAt(event) {
   return boxes.find((box) => event.offsetX >= box.x && event.offsetX < box.x + box.width);
 }
 
+function spellError(node, index) {
+  const error = Math.sqrt(tree.squaredErrors[index][node]);
+  return error ? ` +-${Math.ceil((100 * error) / Math.max(tree.totals[index][node], 1))}%` : "";
+}
+
 function describe(box) {
   if (box.merged) return `${box.merged} frames too narrow to draw; zoom in or search`;
   const lines = tree.totals.map((values, index) =>
-    `${label(index)}: ${spell(values[box.node], data.units[index])} ` +
-    `(${percent(values[box.node], values[0])})`);
+    `${label(index)}: ${spell(values[box.node], data.units[index])}` +
+    `${spellError(box.node, index)} (${percent(values[box.node], values[0])})`);
   return [nameOf(box.node), ...lines].join("\n");
 }
 

@@ -38,6 +38,7 @@ class AllocStack:
     comm: str
     pid: int
     value: int
+    error_percent: int = 0
 
 
 def _parse(pattern: str, line: str) -> re.Match[str]:
@@ -123,6 +124,9 @@ class Result:
             if owner := re.fullmatch(r"-- (.*) \((\d+)\)", line):
                 stacks.append(AllocStack(frames, owner[1], int(owner[2]), int(next(lines))))
                 frames = []
+            elif error := re.fullmatch(r"\+-(\d+)%", line):
+                assert stacks and not frames, f"an error follows no value: {line!r}"
+                stacks[-1].error_percent = int(error[1])
             else:
                 frames.append(line)
         assert not frames, f"a stack has no value: {frames}"
