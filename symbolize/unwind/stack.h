@@ -16,6 +16,8 @@ struct stack_copy {
     const uint8_t *bytes; /* from registers.value[CPU_SP] upwards */
     size_t size;
     pid_t tid; /* in oldtrace's pid namespace; 0 if it is not known */
+    /* The script frames that BPF captured with it. With NULL, the live thread is read. */
+    const struct script_capture *script;
 };
 
 enum frame_kind {

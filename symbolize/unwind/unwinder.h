@@ -3,10 +3,12 @@
  * address space opens one for each runtime that it has mapped, and may have several.
  *
  * A runtime that compiles to machine code keeps its frames on the machine stack, and provides
- * owns() and unwind(). An interpreter keeps them in its own structures, and provides merge().
+ * owns() and unwind(). An interpreter keeps them in its own structures, and provides merge()
+ * and layout().
  */
 #pragma once
 
+#include "bpfobj/script.h"
 #include "compat/proc/process.h"
 #include "symbolize/elf/module.h"
 #include "symbolize/unwind/frame_rule.h"
@@ -36,4 +38,6 @@ struct unwinder {
      * FRAME_INTERPRETER.
      */
     void (*merge)(void *state, const struct stack_copy *copy, struct stack *stack);
+    /* For BPF to capture script frames by. NULL if they cannot be read, or not yet. */
+    const struct script_layout *(*layout)(void *state);
 };
