@@ -6,13 +6,11 @@
 
 #include "compat/util/error.h"
 
-int signals_open(int *fd)
+static sigset_t steering_signals(void)
 {
     struct sigaction hangup;
     sigset_t set;
 
-    if (*fd >= 0)
-        return 0;
     sigemptyset(&set);
     sigaddset(&set, SIGINT);
     sigaddset(&set, SIGTERM);
@@ -20,13 +18,31 @@ int signals_open(int *fd)
     /* Under nohup, a hang-up is not meant to end anything. */
     if (sigaction(SIGHUP, NULL, &hangup) || hangup.sa_handler != SIG_IGN)
         sigaddset(&set, SIGHUP);
-    *fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (*fd < 0)
-        return error_set(errno, "cannot wait for signals (%m); the kernel needs CONFIG_SIGNALFD");
+    return set;
+}
+
+void signals_block(void)
+{
+    sigset_t set = steering_signals();
+
     /* With these blocked, the write that would raise them fails instead. */
     sigaddset(&set, SIGPIPE);
     sigaddset(&set, SIGXFSZ);
     sigprocmask(SIG_BLOCK, &set, NULL);
+}
+
+int signals_open(int *fd)
+{
+    sigset_t set = steering_signals();
+
+    if (*fd >= 0)
+        return 0;
+    *fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (*fd < 0)
+        return error_set(errno, "cannot wait for signals (%m); %s",
+                         errno == ENOSYS ? "the kernel needs CONFIG_SIGNALFD"
+                                         : "raise the limit on open files (ulimit -n)");
+    signals_block();
     return 0;
 }
 

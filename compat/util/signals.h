@@ -1,5 +1,4 @@
-/* The signals that steer a run. They are read in its loop, so that none can leave a probe behind.
- */
+/* The signals that steer a run. Its loop reads them, so that none can leave a probe behind. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,6 +8,8 @@ struct signals_seen {
     bool report;
 };
 
-/* Blocks them for good. It does nothing if *fd is open already. */
+/* Blocks them for good. */
+void signals_block(void);
+/* Also gives a descriptor to read them from. It does nothing if *fd is open already. */
 int signals_open(int *fd);
 struct signals_seen signals_read(int fd);

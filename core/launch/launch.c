@@ -196,11 +196,6 @@ void launch_release(struct launch *launch)
     launch->hold = NULL;
 }
 
-pid_t launch_pid(const struct launch *launch)
-{
-    return launch->pid;
-}
-
 bool launch_ended(struct launch *launch, int timeout_ms, int *status)
 {
     uint64_t deadline_ns = clock_now_ns() + timeout_ms * NS_PER_MS;

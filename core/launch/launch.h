@@ -30,7 +30,6 @@ int launch_start(const struct launch_config *config, launch_attach_fn attach, vo
                  struct launch **launch);
 void launch_release(struct launch *launch);
 
-pid_t launch_pid(const struct launch *launch);
 /* Releases it, and waits at most timeout_ms. True once it has ended, with its wait status. */
 bool launch_ended(struct launch *launch, int timeout_ms, int *status);
 /* The command runs on. */

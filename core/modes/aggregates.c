@@ -3,31 +3,33 @@
 #include "compat/util/error.h"
 
 /*
- * The sums of a process that no target stands for belong to a bystander, or to one whose hello is
- * late or lost. The latter is made to send another, and its sums wait for that.
+ * An aggregate with no target belongs to a bystander, or to a process whose id mapping is late or
+ * lost. Such a process is made to send the mapping again, and its aggregates wait for that.
  */
 static void count_unclaimed(struct tracer *tracer, const struct aggregate_key *key)
 {
     uint64_t state;
 
-    if (maps_lookup(tracer->maps, MAP_PROCESSES, &key->tgid, &state) && state != PROCESS_IGNORED) {
-        maps_delete(tracer->maps, MAP_PROCESSES, &key->tgid);
-        tracer->losses.counts[LOSS_UNCLAIMED] += events_dropped(tracer->events) > 0;
+    if (maps_lookup(tracer_maps(tracer), MAP_PROCESSES, &key->tgid, &state) &&
+        state != PROCESS_IGNORED) {
+        maps_delete(tracer_maps(tracer), MAP_PROCESSES, &key->tgid);
+        tracer_losses(tracer)->counts[LOSS_UNCLAIMED] += events_dropped(tracer_events(tracer)) > 0;
     }
 }
 
-static int take_gain(struct tracer *tracer, const struct aggregate *now, aggregates_fn take)
+static int take_gain(const struct mode *mode, const struct aggregate *now, aggregates_fn take)
 {
+    struct targets *targets = tracer_targets(mode->tracer);
     const struct aggregate_key *key = table_key(now, NULL);
-    struct target *target = process_table_by_tgid(&tracer->processes, key->tgid);
+    struct target *target = process_table_by_tgid(&targets->processes, key->tgid);
     struct aggregate gain = {.max = now->max};
     bool gained = false;
 
     if (!target) {
-        count_unclaimed(tracer, key);
+        count_unclaimed(mode->tracer, key);
         return 0;
     }
-    struct aggregate *before = table_put(&tracer->totals, key, sizeof(*key), sizeof(*before));
+    struct aggregate *before = table_put(&targets->aggregates, key, sizeof(*key), sizeof(*before));
     if (!before)
         return error_no_memory();
     for (int i = 0; i < FIELD_COUNT; i++) {
@@ -35,31 +37,17 @@ static int take_gain(struct tracer *tracer, const struct aggregate *now, aggrega
         gained |= gain.fields[i] != 0;
     }
     *before = *now;
-    return gained ? take(tracer, target, key, &gain) : 0;
+    return gained ? take(mode->planner.state, target, key, &gain) : 0;
 }
 
-int aggregates_collect(struct tracer *tracer, const struct target *only, aggregates_fn take)
+int aggregates_collect(const struct mode *mode, aggregates_fn take)
 {
     struct table entries = {0};
-    int err = maps_read(tracer->maps, MAP_AGGREGATES, &entries);
+    int err = maps_read(tracer_maps(mode->tracer), MAP_AGGREGATES, &entries);
 
-    if (!only)
-        tracer->losses.counts[LOSS_UNCLAIMED] = 0;
-    for (struct aggregate *now = table_first(&entries); !err && now; now = table_next(now)) {
-        const struct aggregate_key *key = table_key(now, NULL);
-
-        if (!only || process_table_by_tgid(&tracer->processes, key->tgid) == only)
-            err = take_gain(tracer, now, take);
-    }
+    tracer_losses(mode->tracer)->counts[LOSS_UNCLAIMED] = 0;
+    for (struct aggregate *now = table_first(&entries); !err && now; now = table_next(now))
+        err = take_gain(mode, now, take);
     table_clear(&entries);
     return err;
-}
-
-void aggregates_forget(struct table *totals, const struct table *tgids)
-{
-    for (struct aggregate *aggregate = table_first(totals), *next; aggregate; aggregate = next) {
-        next = table_next(aggregate);
-        if (table_get(tgids, table_key(aggregate, NULL), sizeof(uint32_t)))
-            table_remove(totals, aggregate);
-    }
 }

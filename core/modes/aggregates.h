@@ -1,12 +1,10 @@
-/* Reads BPF's sums, which are never reset, as differences. */
+/* Reads BPF's aggregates, which are never reset, as differences. */
 #pragma once
 
 #include "core/run/tracer.h"
 
-typedef int (*aggregates_fn)(struct tracer *tracer, struct target *target,
-                             const struct aggregate_key *key, const struct aggregate *gain);
+typedef int (*aggregates_fn)(void *state, struct target *target, const struct aggregate_key *key,
+                             const struct aggregate *gain);
 
-/* Passes on what each sum of one target, or with NULL of all, has gained since the last call. */
-int aggregates_collect(struct tracer *tracer, const struct target *only, aggregates_fn take);
-/* Goes with maps_forget(). */
-void aggregates_forget(struct table *totals, const struct table *tgids);
+/* Passes on what each aggregate has gained since the last call. take gets the mode's state. */
+int aggregates_collect(const struct mode *mode, aggregates_fn take);

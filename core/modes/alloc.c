@@ -18,13 +18,16 @@
 #define LONGEST_PERIOD (1 << 24)
 
 struct allocs {
+    struct mode mode;
+    const struct run_config *config;
+    void *context;
     const struct alloc_trace *trace;
     bool sampled_by_bytes;
     uint64_t period, paced_ns, paced_records;
 };
 
 struct delivery {
-    struct tracer *tracer;
+    struct allocs *allocs;
     const struct target *target;
 };
 
@@ -38,19 +41,20 @@ static const char *describe_estimate(const struct alloc_trace *trace,
     return NULL;
 }
 
-static void size_rings(struct tracer *tracer, const struct alloc_method *method,
+static void size_rings(struct allocs *allocs, const struct alloc_method *method,
                        const struct program_settings *settings)
 {
-    struct events_config *rings = &tracer->tool->rings;
+    const struct targets *targets = tracer_targets(allocs->mode.tracer);
+    struct events_config *rings = &allocs->mode.rings;
     size_t ring_bytes = settings->walk_frames                         ? SPARE_RING_BYTES
                         : method->estimated || settings->sample_bytes ? SAMPLED_RING_BYTES
                                                                       : EXACT_RING_BYTES;
 
-    if (tracer->live)
+    if (targets->live)
         return;
-    if (!tracer->status.process_count || ring_bytes > rings->ring_bytes)
+    if (!targets->traced_count || ring_bytes > rings->ring_bytes)
         rings->ring_bytes = ring_bytes;
-    if (method->stack_bytes && !tracer->config->stack_bytes)
+    if (method->stack_bytes && !allocs->config->stack_bytes)
         rings->stack_bytes = method->stack_bytes;
 }
 
@@ -65,10 +69,10 @@ static int find_libjvm(const char *libjvm, struct tracee *tracee)
     return 0;
 }
 
-static int plan_alloc(struct tracer *tracer, const struct runtime *runtime, struct tracee *tracee,
+static int plan_alloc(void *state, const struct runtime *runtime, struct tracee *tracee,
                       struct plan *plan, struct program_settings *settings)
 {
-    struct allocs *allocs = tracer->tool->state;
+    struct allocs *allocs = state;
     const struct alloc_trace *trace = allocs->trace;
     struct alloc_request request = {.exact = trace->sample != 0};
     struct alloc_method method = {0};
@@ -92,11 +96,11 @@ static int plan_alloc(struct tracer *tracer, const struct runtime *runtime, stru
     settings->sample_count = trace->sample;
     settings->sample_bytes = method.sample_bytes && !request.exact;
     allocs->sampled_by_bytes |= settings->sample_bytes;
-    if (!tracer->status.estimate)
-        tracer->status.estimate = describe_estimate(trace, &method);
+    if (!allocs->mode.estimate)
+        allocs->mode.estimate = describe_estimate(trace, &method);
     log_verbose("stacks are %s", settings->walk_frames ? "walked in BPF, by frame pointers"
                                                        : "copied, and unwound in oldtrace");
-    size_rings(tracer, &method, settings);
+    size_rings(allocs, &method, settings);
     return 0;
 }
 
@@ -104,8 +108,8 @@ static int pass_on(void *context, const struct allocation *allocation)
 {
     const struct delivery *delivery = context;
     const struct target *target = delivery->target;
-    struct tracer *tracer = delivery->tracer;
-    const struct allocs *allocs = tracer->tool->state;
+    const struct allocs *allocs = delivery->allocs;
+    struct tracer *tracer = allocs->mode.tracer;
 
     if (allocation->objects <= 0 && allocation->bytes <= 0)
         return 0;
@@ -118,23 +122,23 @@ static int pass_on(void *context, const struct allocation *allocation)
         .bytes = allocation->bytes,
         .objects_variance = allocation->objects_variance,
         .bytes_variance = allocation->bytes_variance};
-    tracer->losses.counts[LOSS_TRUNCATED_STACKS] +=
+    tracer_losses(tracer)->counts[LOSS_TRUNCATED_STACKS] +=
         allocation->stack && allocation->stack->truncated;
-    return allocs->trace->sample_taken(tracer->observer->context, &sample);
+    return allocs->trace->sample_taken(allocs->context, &sample);
 }
 
-static int take(struct tracer *tracer, struct target *target, struct allocation *allocation)
+static int take(struct allocs *allocs, struct target *target, struct allocation *allocation)
 {
-    struct allocation_sink sink = {pass_on, &(struct delivery){tracer, target}};
+    struct allocation_sink sink = {pass_on, &(struct delivery){allocs, target}};
     struct estimator *estimator = target->tracee->estimator;
 
     return estimator ? estimator->add(estimator, allocation, &sink)
                      : pass_on(sink.context, allocation);
 }
 
-static int flush(struct tracer *tracer, struct target *target)
+static int flush(void *state, struct target *target)
 {
-    struct allocation_sink sink = {pass_on, &(struct delivery){tracer, target}};
+    struct allocation_sink sink = {pass_on, &(struct delivery){state, target}};
     struct estimator *estimator = target->tracee ? target->tracee->estimator : NULL;
 
     return estimator && estimator->flush ? estimator->flush(estimator, &sink) : 0;
@@ -153,14 +157,16 @@ static struct allocation allocation_at(const struct site *site, const uint64_t f
                                .stack = stack};
 }
 
-static int take_record(struct tracer *tracer, struct target *target,
-                       const struct deployed_site *site, const struct event *event)
+static int take_record(void *state, struct target *target, const struct deployed_site *site,
+                       const struct event *event)
 {
+    struct allocs *allocs = state;
+    struct tracer *tracer = allocs->mode.tracer;
     struct alloc_record record;
     struct stack stack;
 
-    if (!site || !arm_tracee(tracer, target, site->deployment)) {
-        tracer->losses.undecoded += site != NULL;
+    if (!site || !attach_tracee(tracer_targets(tracer), target, site->deployment)) {
+        tracer_losses(tracer)->undecoded += site != NULL;
         return 0;
     }
     memcpy(&record, event->data, sizeof(record));
@@ -175,30 +181,34 @@ static int take_record(struct tracer *tracer, struct target *target,
         space_unwind(target->space, &event->user_stack, &stack);
     else
         stack.truncated = true;
-    return tracer_delivered(tracer, take(tracer, target, &allocation));
+    return tracer_delivered(tracer, take(allocs, target, &allocation));
 }
 
-static int take_gain(struct tracer *tracer, struct target *target, const struct aggregate_key *key,
+static int take_gain(void *state, struct target *target, const struct aggregate_key *key,
                      const struct aggregate *gain)
 {
-    const struct deployed_site *site = registry_site(&tracer->registry, key->id);
+    struct allocs *allocs = state;
+    struct tracer *tracer = allocs->mode.tracer;
+    const struct deployed_site *site = registry_site(&tracer_targets(tracer)->registry, key->id);
     struct stack stack;
 
-    if (!site || !arm_tracee(tracer, target, site->deployment)) {
-        tracer->losses.undecoded += gain->fields[FIELD_OBJECTS] >> OBJECT_FRACTION_BITS;
+    if (!site || !attach_tracee(tracer_targets(tracer), target, site->deployment)) {
+        tracer_losses(tracer)->undecoded += gain->fields[FIELD_OBJECTS] >> OBJECT_FRACTION_BITS;
         return 0;
     }
     struct allocation allocation = allocation_at(site->site, gain->fields, &stack);
-    allocation.class_name = key->parts[0] ? maps_string(tracer->maps, key->parts[0]) : NULL;
+    allocation.class_name = key->parts[0] ? maps_string(tracer_maps(tracer), key->parts[0]) : NULL;
     allocation.kind = key->parts[1];
-    fp_stack_read(tracer->maps, target->space, key->parts[2], &stack);
+    fp_stack_read(tracer_maps(tracer), target->space, key->parts[2], &stack);
     stack.truncated |= key->detail;
-    return take(tracer, target, &allocation);
+    return take(allocs, target, &allocation);
 }
 
-static int collect(struct tracer *tracer)
+static int collect(void *state)
 {
-    return aggregates_collect(tracer, NULL, take_gain);
+    struct allocs *allocs = state;
+
+    return aggregates_collect(&allocs->mode, take_gain);
 }
 
 /* Steers the bytes between samples towards a steady rate. Bursts are BPF's to deal with. */
@@ -220,38 +230,42 @@ static void steer(struct allocs *allocs, uint64_t records)
     }
 }
 
-static int pace(struct tracer *tracer)
+static int pace(void *state)
 {
-    struct allocs *allocs = tracer->tool->state;
+    struct allocs *allocs = state;
+    struct tracer *tracer = allocs->mode.tracer;
 
-    if (tracer->stopped_ns || !allocs->sampled_by_bytes)
+    if (tracer_stop_ns(tracer) || !allocs->sampled_by_bytes)
         return 0;
-    steer(allocs, events_received(tracer->events));
-    return events_pace(tracer->events, allocs->period);
+    steer(allocs, events_received(tracer_events(tracer)));
+    return events_pace(tracer_events(tracer), allocs->period);
 }
 
 int trace_alloc(const struct run_config *config, const struct alloc_trace *trace,
                 const struct run_observer *observer)
 {
-    struct allocs allocs = {.trace = trace, .period = 1};
-    struct tool tool = {
-        .state = &allocs,
+    struct allocs allocs = {
+        .config = config, .context = observer->context, .trace = trace, .period = 1};
+
+    allocs.mode = (struct mode){
+        .planner = {.state = &allocs,
+                    .needs_runtime = true,
+                    .runtime = trace->runtime,
+                    .takes_native = true,
+                    .names_addresses = true,
+                    .plans_by_file = trace->sample != 0,
+                    .plan = plan_alloc,
+                    .collect = collect,
+                    .flush = flush},
         .activity = ACTIVITY_ALLOC,
-        .needs_runtime = true,
-        .runtime = trace->runtime,
-        .takes_native = true,
-        .names_addresses = true,
         .rings = {.ring_bytes = SAMPLED_RING_BYTES, .stack_bytes = run_stack_bytes(config)},
         .silence = "the target allocated too little meanwhile; trace it for longer or under load, "
                    "or see every allocation with -s 1",
-        .plan = plan_alloc,
         .record = take_record,
         .drained = pace,
-        .collect = collect,
-        .flush = flush,
     };
-
     if (trace->sample == 1)
-        tool.silence = "the target allocated nothing meanwhile; trace it for longer, or under load";
-    return tracer_run(config, &tool, observer);
+        allocs.mode.silence =
+            "the target allocated nothing meanwhile; trace it for longer, or under load";
+    return tracer_run(config, &allocs.mode, observer);
 }

@@ -18,6 +18,9 @@ struct row {
 };
 
 struct calls {
+    struct mode mode;
+    const struct run_config *config;
+    void *context;
     const struct calls_trace *trace;
     struct table rows, reported; /* by name */
     struct call_total *totals;
@@ -42,10 +45,10 @@ static int plan_syscalls(struct plan *plan, bool timed)
     return 0;
 }
 
-static int plan_calls(struct tracer *tracer, const struct runtime *runtime, struct tracee *tracee,
+static int plan_calls(void *state, const struct runtime *runtime, struct tracee *tracee,
                       struct plan *plan, struct program_settings *settings)
 {
-    const struct calls *calls = tracer->tool->state;
+    const struct calls *calls = state;
     const struct calls_trace *trace = calls->trace;
     struct function_request functions = {
         .specs = trace->functions, .count = trace->function_count, .timed = trace->timed};
@@ -95,9 +98,9 @@ static const char *name_of(struct tracer *tracer, const struct aggregate_key *ke
     if (key->id == AGGREGATE_SYSCALL)
         return syscall_name((long)key->parts[0]);
 
-    const char *class = maps_string(tracer->maps, key->parts[0]);
-    const char *method = maps_string(tracer->maps, key->parts[1]);
-    const char *label = registry_label(&tracer->registry, key->id);
+    const char *class = maps_string(tracer_maps(tracer), key->parts[0]);
+    const char *method = maps_string(tracer_maps(tracer), key->parts[1]);
+    const char *label = registry_label(&tracer_targets(tracer)->registry, key->id);
 
     if (*class && *method)
         return text_format("%s.%s", class, method);
@@ -106,10 +109,11 @@ static const char *name_of(struct tracer *tracer, const struct aggregate_key *ke
     return label && *label ? label : text_format("[unnamed]");
 }
 
-static int take_gain(struct tracer *tracer, struct target *target, const struct aggregate_key *key,
+static int take_gain(void *state, struct target *target, const struct aggregate_key *key,
                      const struct aggregate *gain)
 {
-    struct row *row = row_of(tracer->tool->state, name_of(tracer, key));
+    struct calls *calls = state;
+    struct row *row = row_of(calls, name_of(calls->mode.tracer, key));
 
     (void)target;
     if (!row)
@@ -122,28 +126,30 @@ static int take_gain(struct tracer *tracer, struct target *target, const struct 
     return 0;
 }
 
-static int collect(struct tracer *tracer)
+static int collect(void *state)
 {
-    return aggregates_collect(tracer, NULL, take_gain);
+    struct calls *calls = state;
+
+    return aggregates_collect(&calls->mode, take_gain);
 }
 
 static void syscall_entered(void *context, long number)
 {
-    struct tracer *tracer = context;
-    struct row *row = row_of(tracer->tool->state, syscall_name(number));
+    struct calls *calls = context;
+    struct row *row = row_of(calls, syscall_name(number));
 
     if (row)
         row->total.calls++;
-    tracer->delivered++;
-    tracer->perf_hits++;
+    tracer_delivered(calls->mode.tracer, 0);
+    tracer_count_perf_hit(calls->mode.tracer);
 }
 
 static void syscall_returned(void *context, long number, uint64_t duration_ns)
 {
-    struct tracer *tracer = context;
-    struct row *row = row_of(tracer->tool->state, syscall_name(number));
+    struct calls *calls = context;
+    struct row *row = row_of(calls, syscall_name(number));
 
-    tracer->perf_hits++;
+    tracer_count_perf_hit(calls->mode.tracer);
     if (!row)
         return;
     row->total.time_ns += duration_ns;
@@ -152,37 +158,38 @@ static void syscall_returned(void *context, long number, uint64_t duration_ns)
         histogram_add(row->latency, duration_ns);
 }
 
-static int watch_process(struct tracer *tracer, struct process *process)
+static int watch_process(void *state, struct process *process)
 {
-    struct calls *calls = tracer->tool->state;
+    struct calls *calls = state;
 
     if (!calls->watch) {
-        int err = syscall_watch_open(calls->trace->timed, tracer->config->children, &calls->watch);
+        int err = syscall_watch_open(calls->trace->timed, calls->config->children, &calls->watch);
 
         if (err)
             return err;
-        tracer->tool->fd = syscall_watch_fd(calls->watch);
+        calls->mode.fd = syscall_watch_fd(calls->watch);
     }
     return syscall_watch_add(calls->watch, process);
 }
 
-static int poll_watch(struct tracer *tracer)
+static int poll_watch(void *state)
 {
-    struct calls *calls = tracer->tool->state;
+    struct calls *calls = state;
+    struct tracer *tracer = calls->mode.tracer;
 
     if (!calls->watch)
         return 0;
-    if (tracer->stopped_ns)
+    if (tracer_stop_ns(tracer))
         syscall_watch_stop(calls->watch);
-    syscall_watch_drain(calls->watch, tracer->status.start_ns,
-                        &(struct syscall_sink){syscall_entered, syscall_returned, tracer});
-    tracer->losses.lost_elsewhere = syscall_watch_lost(calls->watch);
+    syscall_watch_drain(calls->watch, tracer_start_ns(tracer),
+                        &(struct syscall_sink){syscall_entered, syscall_returned, calls});
+    tracer_losses(tracer)->lost_elsewhere = syscall_watch_lost(calls->watch);
     return calls->out_of_memory ? error_no_memory() : 0;
 }
 
-static int report(struct tracer *tracer, enum report_kind kind)
+static int report(void *state, enum report_kind kind)
 {
-    struct calls *calls = tracer->tool->state;
+    struct calls *calls = state;
     size_t count = 0;
 
     /* The last report's rows had to outlive it. */
@@ -197,34 +204,34 @@ static int report(struct tracer *tracer, enum report_kind kind)
         calls->reported = calls->rows;
         calls->rows = (struct table){0};
     }
-    return calls->trace->table(tracer->observer->context, calls->totals, count);
+    return calls->trace->table(calls->context, calls->totals, count);
 }
 
 int trace_calls(const struct run_config *config, const struct calls_trace *trace,
                 const struct run_observer *observer)
 {
-    struct calls calls = {.trace = trace};
-    struct tool tool = {
-        .state = &calls,
+    struct calls calls = {.config = config, .context = observer->context, .trace = trace};
+
+    calls.mode = (struct mode){
+        .planner = {.state = &calls,
+                    .needs_runtime = trace->language,
+                    .runtime = trace->runtime,
+                    .settings = {.timed = trace->timed, .histograms = trace->histograms},
+                    .plan = plan_calls,
+                    .collect = collect},
         .activity = ACTIVITY_CALLS,
-        .needs_runtime = trace->language,
-        .runtime = trace->runtime,
-        .settings = {.timed = trace->timed, .histograms = trace->histograms},
         .rings = {.ring_bytes = RING_BYTES},
         .silence = "the target made no such call meanwhile; trace it for longer, or under load",
-        .plan = plan_calls,
-        .collect = collect,
         .report = report,
     };
-
     /* A tracepoint program sees the whole host, so it must know every target's id beforehand. */
     calls.syscalls_in_bpf = trace->syscalls && !config->children && host_sees_initial_pids() &&
                             feature_available(FEATURE_TRACEPOINT_PROGRAMS);
     if (trace->syscalls && !calls.syscalls_in_bpf) {
-        tool.add = watch_process;
-        tool.poll = poll_watch;
+        calls.mode.planner.add = watch_process;
+        calls.mode.poll = poll_watch;
     }
-    int err = tracer_run(config, &tool, observer);
+    int err = tracer_run(config, &calls.mode, observer);
     if (calls.watch)
         syscall_watch_close(calls.watch);
     clear_rows(&calls.rows);

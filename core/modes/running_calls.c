@@ -175,7 +175,7 @@ static const char *thread_name(const struct running_call *open)
     return name;
 }
 
-static int report_one(struct tracer *tracer, const struct slow_trace *trace,
+static int report_one(const struct mode *mode, const struct slow_trace *trace, size_t stack_bytes,
                       struct running_call *open, uint64_t now_ns, running_fn take)
 {
     struct stack user_stack, kernel_stack;
@@ -190,21 +190,22 @@ static int report_one(struct tracer *tracer, const struct slow_trace *trace,
 
     memcpy(call.arguments, open->call->arguments, sizeof(call.arguments));
     if (trace->user_stacks)
-        err = read_user_stack(open, run_stack_bytes(tracer->config), &user_stack);
+        err = read_user_stack(open, stack_bytes, &user_stack);
     if (trace->kernel_stacks)
-        read_kernel_stack(tracer->maps, open, &kernel_stack);
-    return err ? err : take(tracer, open->site, &call);
+        read_kernel_stack(tracer_maps(mode->tracer), open, &kernel_stack);
+    return err ? err : take(mode->planner.state, open->site, &call);
 }
 
 /* False if its process or its probes are gone. */
 static bool identify(struct tracer *tracer, const struct table *tids, const struct call *call,
                      struct running_call *open)
 {
-    const struct deployed_site *deployed = registry_site(&tracer->registry, call->site);
+    const struct deployed_site *deployed =
+        registry_site(&tracer_targets(tracer)->registry, call->site);
     const pid_t *tid = table_get(tids, &call->tid, sizeof(call->tid));
 
     *open = (struct running_call){.place = table_key(call, NULL), .call = call};
-    open->target = process_table_by_tgid(&tracer->processes, open->place->tgid);
+    open->target = process_table_by_tgid(&tracer_targets(tracer)->processes, open->place->tgid);
     open->site = deployed ? deployed->site : NULL;
     open->tid = host_sees_initial_pids() ? (pid_t)call->tid : tid ? *tid : 0;
     return open->site && open->target && open->target->process;
@@ -218,12 +219,13 @@ static int youngest_first(const void *left, const void *right)
     return (left_ns < right_ns) - (left_ns > right_ns);
 }
 
-int running_report(struct tracer *tracer, const struct slow_trace *trace, const struct table *tids,
-                   running_fn take)
+int running_report(const struct mode *mode, const struct slow_trace *trace, size_t stack_bytes,
+                   const struct table *tids, running_fn take)
 {
-    uint64_t now_ns = tracer->stopped_ns ? tracer->stopped_ns : clock_now_ns();
+    struct tracer *tracer = mode->tracer;
+    uint64_t now_ns = tracer_stop_ns(tracer) ? tracer_stop_ns(tracer) : clock_now_ns();
     struct table calls = {0};
-    int err = maps_read(tracer->maps, MAP_SLOW_CALLS, &calls);
+    int err = maps_read(tracer_maps(tracer), MAP_SLOW_CALLS, &calls);
     struct running_call *opens = calloc(table_count(&calls) + 1, sizeof(*opens));
     size_t count = 0;
 
@@ -235,15 +237,15 @@ int running_report(struct tracer *tracer, const struct slow_trace *trace, const 
         count += identify(tracer, tids, call, &opens[count]);
     qsort(opens, count, sizeof(*opens), youngest_first);
 
-    tracer->losses.still_running = 0;
+    tracer_losses(tracer)->still_running = 0;
     for (size_t i = 0; !err && i < count; i++) {
         bool young = opens[i].call->start_ns + trace->threshold_ns > now_ns;
 
         if (!young && !still_runs(&opens[i]))
             continue;
-        tracer->losses.still_running++;
+        tracer_losses(tracer)->still_running++;
         if (!young)
-            err = report_one(tracer, trace, &opens[i], now_ns, take);
+            err = report_one(mode, trace, stack_bytes, &opens[i], now_ns, take);
     }
     free(opens);
     table_clear(&calls);

@@ -4,11 +4,11 @@
 #include "core/modes/modes.h"
 #include "core/run/tracer.h"
 
-typedef int (*running_fn)(struct tracer *tracer, const struct site *site, struct slow_call *call);
+typedef int (*running_fn)(void *state, const struct site *site, struct slow_call *call);
 
 /*
  * Passes on those past the threshold, the oldest last. tids translates BPF's thread ids inside a
  * pid namespace.
  */
-int running_report(struct tracer *tracer, const struct slow_trace *trace, const struct table *tids,
-                   running_fn take);
+int running_report(const struct mode *mode, const struct slow_trace *trace, size_t stack_bytes,
+                   const struct table *tids, running_fn take);

@@ -13,15 +13,18 @@
 #define MAX_THREADS_KNOWN 65536
 
 struct slow {
+    struct mode mode;
+    const struct run_config *config;
+    void *context;
     const struct slow_trace *trace;
     struct cpu_watch *cpu;
     struct table tids; /* inside a pid namespace: BPF's id of a thread -> ours */
 };
 
-static int plan_slow(struct tracer *tracer, const struct runtime *runtime, struct tracee *tracee,
+static int plan_slow(void *state, const struct runtime *runtime, struct tracee *tracee,
                      struct plan *plan, struct program_settings *settings)
 {
-    const struct slow_trace *trace = ((struct slow *)tracer->tool->state)->trace;
+    const struct slow_trace *trace = ((struct slow *)state)->trace;
     struct function_request request = {.specs = trace->functions,
                                        .count = trace->function_count,
                                        .timed = true,
@@ -35,23 +38,23 @@ static int plan_slow(struct tracer *tracer, const struct runtime *runtime, struc
     return !err && trace->cpu ? function_plan_scheduler(plan, &settings->notes_threads) : err;
 }
 
-static int watch_process(struct tracer *tracer, struct process *process)
+static int watch_process(void *state, struct process *process)
 {
-    struct slow *slow = tracer->tool->state;
+    struct slow *slow = state;
 
     if (!slow->cpu) {
         int err = cpu_watch_open(&slow->cpu);
 
         if (err)
             return err;
-        tracer->tool->fd = cpu_watch_fd(slow->cpu);
+        slow->mode.fd = cpu_watch_fd(slow->cpu);
     }
     return cpu_watch_add(slow->cpu, process);
 }
 
-static int poll_watch(struct tracer *tracer)
+static int poll_watch(void *state)
 {
-    struct slow *slow = tracer->tool->state;
+    struct slow *slow = state;
 
     if (slow->cpu)
         cpu_watch_drain(slow->cpu);
@@ -68,8 +71,8 @@ static const char *measure_cpu(struct slow *slow, struct slow_call *call)
     return NULL;
 }
 
-static const char *coroutine_objection(const struct slow_record *record,
-                                       const struct deployment *deployment)
+static const char *why_cpu_is_unknown(const struct slow_record *record,
+                                      const struct deployment *deployment)
 {
     if (record->entry_tid != record->header.tid)
         return "the goroutine changed threads";
@@ -88,10 +91,11 @@ static void note_thread(struct slow *slow, uint32_t initial_tid, pid_t tid)
         *known = tid;
 }
 
-static int take_record(struct tracer *tracer, struct target *target,
-                       const struct deployed_site *deployed, const struct event *event)
+static int take_record(void *state, struct target *target, const struct deployed_site *deployed,
+                       const struct event *event)
 {
-    struct slow *slow = tracer->tool->state;
+    struct slow *slow = state;
+    struct tracer *tracer = slow->mode.tracer;
     const struct slow_trace *trace = slow->trace;
     struct stack user_stack, kernel_stack;
     struct slow_record record;
@@ -114,37 +118,37 @@ static int take_record(struct tracer *tracer, struct target *target,
 
     memcpy(call.arguments, record.arguments, sizeof(call.arguments));
     if (trace->cpu && site->in_coroutine)
-        call.cpu_unknown = coroutine_objection(&record, deployed->deployment);
+        call.cpu_unknown = why_cpu_is_unknown(&record, deployed->deployment);
     if (trace->cpu && !call.cpu_unknown)
         call.cpu_unknown = measure_cpu(slow, &call);
     if (trace->user_stacks) {
         call_stack_user(target, site, event, &user_stack);
-        tracer->losses.counts[LOSS_TRUNCATED_STACKS] += user_stack.truncated;
+        tracer_losses(tracer)->counts[LOSS_TRUNCATED_STACKS] += user_stack.truncated;
         call.user_stack = &user_stack;
     }
     if (trace->kernel_stacks) {
-        call_stack_kernel(tracer->maps, site, event, &record, &kernel_stack);
-        tracer->losses.counts[LOSS_TRUNCATED_STACKS] += kernel_stack.truncated;
+        call_stack_kernel(tracer_maps(tracer), site, event, &record, &kernel_stack);
+        tracer_losses(tracer)->counts[LOSS_TRUNCATED_STACKS] += kernel_stack.truncated;
         call.kernel_stack = &kernel_stack;
     }
-    return tracer_delivered(tracer, trace->returned(tracer->observer->context, &call));
+    return tracer_delivered(tracer, trace->returned(slow->context, &call));
 }
 
-static int take_running(struct tracer *tracer, const struct site *site, struct slow_call *call)
+static int take_running(void *state, const struct site *site, struct slow_call *call)
 {
-    struct slow *slow = tracer->tool->state;
+    struct slow *slow = state;
 
     if (slow->trace->cpu)
         call->cpu_unknown =
             site->in_coroutine ? "the goroutine may have changed threads" : measure_cpu(slow, call);
-    return slow->trace->running(tracer->observer->context, call);
+    return slow->trace->running(slow->context, call);
 }
 
 static const char *explain_silence(const struct tracer *tracer)
 {
     uint64_t counters[COUNTER_COUNT];
 
-    maps_counters(tracer->maps, counters);
+    maps_counters(tracer_maps(tracer), counters);
     if (counters[COUNTER_LEFT])
         return text_format("all %llu calls were quicker than the threshold; lower it with -m or -u",
                            (unsigned long long)counters[COUNTER_LEFT]);
@@ -153,38 +157,42 @@ static const char *explain_silence(const struct tracer *tracer)
     return "no call began meanwhile; trace under load, or name a caller if the function is inlined";
 }
 
-static int report(struct tracer *tracer, enum report_kind kind)
+static int report(void *state, enum report_kind kind)
 {
-    struct slow *slow = tracer->tool->state;
-    int err = running_report(tracer, slow->trace, &slow->tids, take_running);
+    struct slow *slow = state;
+    int err = running_report(&slow->mode, slow->trace, run_stack_bytes(slow->config), &slow->tids,
+                             take_running);
 
     if (kind == REPORT_FINAL)
-        tracer->tool->silence = explain_silence(tracer);
+        slow->mode.silence = explain_silence(slow->mode.tracer);
     return err;
 }
 
 int trace_slow(const struct run_config *config, const struct slow_trace *trace,
                const struct run_observer *observer)
 {
-    struct slow slow = {.trace = trace};
-    struct tool tool = {
-        .state = &slow,
-        .names_addresses = trace->user_stacks,
-        .settings = {.slow = true,
-                     .threshold_ns = trace->threshold_ns,
-                     .stacks = trace->user_stacks || trace->kernel_stacks,
-                     .entry_stacks = trace->kernel_stacks && call_stack_kernel_needs_entry(),
-                     .map_thread_ids = !host_sees_initial_pids()},
+    struct slow slow = {.config = config, .context = observer->context, .trace = trace};
+    struct program_settings settings = {.slow = true,
+                                        .threshold_ns = trace->threshold_ns,
+                                        .stacks = trace->user_stacks || trace->kernel_stacks,
+                                        .entry_stacks =
+                                            trace->kernel_stacks && call_stack_kernel_needs_entry(),
+                                        .map_thread_ids = !host_sees_initial_pids()};
+
+    slow.mode = (struct mode){
+        .planner = {.state = &slow,
+                    .names_addresses = trace->user_stacks,
+                    .settings = settings,
+                    .plan = plan_slow,
+                    .add = trace->cpu ? watch_process : NULL},
         .rings = {.ring_bytes = trace->user_stacks ? STACK_RING_BYTES : RING_BYTES,
                   .stack_bytes = trace->user_stacks ? run_stack_bytes(config) : 0,
                   .kernel_stacks = trace->kernel_stacks},
-        .plan = plan_slow,
-        .add = trace->cpu ? watch_process : NULL,
         .record = take_record,
         .poll = poll_watch,
         .report = report,
     };
-    int err = tracer_run(config, &tool, observer);
+    int err = tracer_run(config, &slow.mode, observer);
 
     if (slow.cpu)
         cpu_watch_close(slow.cpu);

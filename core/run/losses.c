@@ -43,6 +43,9 @@ static const struct {
     [LOSS_LATE_PROCESSES] = {"late_processes", "process", "processes",
                              "ran without probes after a fork or an exec, until noticed or gone; "
                              "events from that moment are missing"},
+    [LOSS_LATE_LIBRARIES] = {"late_libraries", "library was", "libraries were",
+                             "loaded during the run, and had no probes until noticed; events "
+                             "from that moment are missing"},
     [LOSS_UNTRACED_PROCESSES] = {"untraced_processes", "process", "processes",
                                  "could not be traced; 'oldtrace doctor PID' says why"},
     [LOSS_PROBE_GAPS] = {"probe_gaps", "time", "times",

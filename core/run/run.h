@@ -1,4 +1,4 @@
-/* What every tracing run is told, and what it tells in return. */
+/* The options of a tracing run, and the status that it reports. */
 #pragma once
 
 #include <stdbool.h>

@@ -12,18 +12,18 @@ static uint64_t excess(uint64_t more, uint64_t less)
 
 static const char *explain_silence(struct tracer *tracer)
 {
-    for (struct target *target = tracer->processes.first; target; target = target->next) {
+    for (struct target *target = tracer->targets.processes.first; target; target = target->next) {
         const struct runtime *runtime = target->runtime;
         const char *reason = runtime && runtime->explain_silence
-                                 ? runtime->explain_silence(target->tracee, tracer->tool->activity)
+                                 ? runtime->explain_silence(target->tracee, tracer->mode->activity)
                                  : NULL;
 
         if (reason)
             return reason;
     }
-    if (tracer->program.file && !tracer->status.process_count)
+    if (tracer->targets.program.file && !tracer->targets.traced_count)
         return "no process ran the program and allocated meanwhile; start it, or check --exe";
-    return tracer->tool->silence;
+    return tracer->mode->silence;
 }
 
 /* The master of a worker pool is the process that people find first, and it does nothing. */
@@ -31,11 +31,11 @@ static const char *mention_children(struct tracer *tracer, const char *reason)
 {
     size_t total = 0;
 
-    for (struct target *target = tracer->processes.first; target; target = target->next) {
+    for (struct target *target = tracer->targets.processes.first; target; target = target->next) {
         pid_t *pids;
         size_t count;
 
-        if (tracer->config->children || tracer->takes_all || tracer->program.file ||
+        if (tracer->config->children || tracer->targets.takes_all || tracer->targets.program.file ||
             !target->process || target->died_ns || process_children(target->process, &pids, &count))
             continue;
         total += count;
@@ -55,6 +55,7 @@ static void read_counters(const struct tracer *tracer, uint64_t counters[COUNTER
 
 void status_refresh(struct tracer *tracer, bool final)
 {
+    const struct targets *targets = &tracer->targets;
     struct run_status *status = &tracer->status;
     uint64_t *lost = tracer->losses.counts, counters[COUNTER_COUNT];
 
@@ -69,16 +70,24 @@ void status_refresh(struct tracer *tracer, bool final)
     lost[LOSS_UNNAMED] = counters[COUNTER_UNNAMED];
     lost[LOSS_UNREADABLE] = counters[COUNTER_UNREADABLE] + tracer->losses.undecoded;
     lost[LOSS_TRUNCATED_NAMES] = counters[COUNTER_STRING_TRUNCATED];
-    if (tracer->tool->settings.timed || tracer->tool->settings.slow) {
+    if (tracer->mode->planner.settings.timed || tracer->mode->planner.settings.slow) {
         uint64_t ended = counters[COUNTER_LEFT] + counters[COUNTER_ABANDONED];
 
         lost[LOSS_TAIL_JUMPS] = counters[COUNTER_ABANDONED];
         lost[LOSS_UNRETURNED] =
             final ? excess(counters[COUNTER_ENTERED], ended + tracer->losses.still_running) : 0;
     }
+    lost[LOSS_LATE_PROCESSES] = targets->missed.late_processes;
+    lost[LOSS_LATE_LIBRARIES] = targets->missed.late_libraries;
+    lost[LOSS_UNTRACED_PROCESSES] = targets->missed.untraced_processes;
+    lost[LOSS_PROBE_GAPS] = targets->missed.probe_gaps;
     losses_publish(&tracer->losses, status);
 
-    status->elapsed_ns = (final ? tracer->stopped_ns : clock_now_ns()) - status->start_ns;
+    status->pid = targets->first_pid;
+    status->process_count = targets->traced_count;
+    status->language = targets->runtime ? targets->runtime->name : NULL;
+    status->estimate = tracer->mode->estimate;
+    status->elapsed_ns = (final ? tracer->stop_ns : clock_now_ns()) - status->start_ns;
     status->events = tracer->delivered + counters[COUNTER_AGGREGATED];
     status->probe_hits =
         counters[COUNTER_HITS] + counters[COUNTER_STEPPED_HITS] + counters[COUNTER_TRAPLESS_HITS];
@@ -91,7 +100,7 @@ double status_refresh_overhead(struct tracer *tracer)
     uint64_t counters[COUNTER_COUNT];
 
     read_counters(tracer, counters);
-    double percent = overhead_update(&tracer->overhead, &tracer->processes, counters);
+    double percent = overhead_update(&tracer->overhead, &tracer->targets.processes, counters);
     tracer->status.overhead_percent = overhead_percent(&tracer->overhead);
     return percent;
 }
@@ -99,6 +108,7 @@ double status_refresh_overhead(struct tracer *tracer)
 void status_conclude(struct tracer *tracer)
 {
     status_refresh_overhead(tracer);
-    if (tracer->shared)
-        tracer->losses.counts[LOSS_KERNEL_MISSED] = probe_set_missed(tracer->shared->probes);
+    if (tracer->targets.shared)
+        tracer->losses.counts[LOSS_KERNEL_MISSED] =
+            probe_set_missed(tracer->targets.shared->probes);
 }

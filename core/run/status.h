@@ -1,7 +1,7 @@
 /* Keeps a run's status up to date from BPF's counters. */
 #pragma once
 
-#include "core/run/tracer.h"
+#include "core/run/tracer_internal.h"
 
 /* Only at the end can an event that is missing be told from one that is on its way. */
 void status_refresh(struct tracer *tracer, bool final);

@@ -11,12 +11,10 @@
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 #include "compat/util/signals.h"
-#include "core/launch/launch.h"
 #include "core/run/status.h"
 #include "core/targets/attach.h"
 #include "core/targets/discover.h"
 #include "core/targets/follow.h"
-#include "core/targets/untracked.h"
 
 #define TICK_NS (25 * NS_PER_MS)
 #define URGENT_TICK_NS (4 * NS_PER_MS)
@@ -35,9 +33,39 @@ struct schedule {
     bool warned;
 };
 
-int tracer_collect(struct tracer *tracer)
+struct targets *tracer_targets(struct tracer *tracer)
 {
-    return tracer->tool->collect ? tracer->tool->collect(tracer) : 0;
+    return &tracer->targets;
+}
+
+struct maps *tracer_maps(const struct tracer *tracer)
+{
+    return tracer->maps;
+}
+
+struct events *tracer_events(const struct tracer *tracer)
+{
+    return tracer->events;
+}
+
+struct losses *tracer_losses(struct tracer *tracer)
+{
+    return &tracer->losses;
+}
+
+uint64_t tracer_start_ns(const struct tracer *tracer)
+{
+    return tracer->status.start_ns;
+}
+
+uint64_t tracer_stop_ns(const struct tracer *tracer)
+{
+    return tracer->stop_ns;
+}
+
+void tracer_count_perf_hit(struct tracer *tracer)
+{
+    tracer->perf_hits++;
 }
 
 int tracer_delivered(struct tracer *tracer, int result)
@@ -68,37 +96,37 @@ static int handle_event(void *context, const struct event *event)
     struct target *target;
 
     if (event->kind != EVENT_RECORD)
-        return follow_news(tracer, event);
-    int err = follow_record(tracer, event, &target);
-    if (err || !target || !tracer->tool->record)
+        return follow_sideband(&tracer->targets, event);
+    int err = follow_record(&tracer->targets, event, &target);
+    if (err || !target || !tracer->mode->record)
         return err;
-    return tracer->tool->record(tracer, target, registry_site(&tracer->registry, header->site),
-                                event);
+    return tracer->mode->record(tracer->mode->planner.state, target,
+                                registry_site(&tracer->targets.registry, header->site), event);
 }
 
 static int drain(struct tracer *tracer, uint64_t until_ns)
 {
-    int err = tracer->tool->poll ? tracer->tool->poll(tracer) : 0;
+    int err = tracer->mode->poll ? tracer->mode->poll(tracer->mode->planner.state) : 0;
 
     if (!err)
         err = events_drain(tracer->events, until_ns, handle_event, tracer);
-    if (!err && tracer->tool->drained)
-        err = tracer->tool->drained(tracer);
-    if (until_ns > tracer->drained_ns)
-        tracer->drained_ns = until_ns;
+    if (!err && tracer->mode->drained)
+        err = tracer->mode->drained(tracer->mode->planner.state);
+    if (until_ns > tracer->targets.drained_ns)
+        tracer->targets.drained_ns = until_ns;
     return err;
 }
 
 static int report(struct tracer *tracer, enum report_kind kind)
 {
-    const struct tool *tool = tracer->tool;
-    int err = tracer_collect(tracer);
+    const struct mode *mode = tracer->mode;
+    int err = targets_collect(&tracer->targets);
 
-    for (struct target *target = tracer->processes.first; !err && tool->flush && target;
+    for (struct target *target = tracer->targets.processes.first; !err && target;
          target = target->next)
-        err = tool->flush(tracer, target);
-    if (!err && tool->report)
-        err = tool->report(tracer, kind);
+        err = targets_flush(&tracer->targets, target);
+    if (!err && mode->report)
+        err = mode->report(tracer->mode->planner.state, kind);
     if (err && kind != REPORT_FINAL)
         return err;
     if (err && err != -EPIPE)
@@ -126,15 +154,17 @@ static void watch_overhead(struct tracer *tracer, struct schedule *schedule)
 static uint64_t hold_back_ns(const struct tracer *tracer)
 {
     /* Stacks fill a ring too soon to be kept waiting. */
-    return tracer->tool->rings.stack_bytes || follow_is_urgent(tracer) ? SHORT_HOLD_BACK_NS
-                                                                       : HOLD_BACK_NS;
+    return tracer->mode->rings.stack_bytes || follow_is_urgent(&tracer->targets)
+               ? SHORT_HOLD_BACK_NS
+               : HOLD_BACK_NS;
 }
 
 static bool decoding_is_urgent(const struct tracer *tracer)
 {
     uint64_t now_ns = clock_now_ns();
 
-    for (const struct target *target = tracer->processes.first; target; target = target->next) {
+    for (const struct target *target = tracer->targets.processes.first; target;
+         target = target->next) {
         const struct estimator *estimator = target->tracee ? target->tracee->estimator : NULL;
 
         if (estimator && estimator->urgent_until_ns > now_ns)
@@ -145,7 +175,8 @@ static bool decoding_is_urgent(const struct tracer *tracer)
 
 static uint64_t tick_ns(const struct tracer *tracer)
 {
-    return follow_is_urgent(tracer) || decoding_is_urgent(tracer) ? URGENT_TICK_NS : TICK_NS;
+    return follow_is_urgent(&tracer->targets) || decoding_is_urgent(tracer) ? URGENT_TICK_NS
+                                                                            : TICK_NS;
 }
 
 /* Returns whether SIGUSR1 came. */
@@ -155,7 +186,7 @@ static bool wait_for_work(struct tracer *tracer, const struct schedule *schedule
         {.fd = tracer->signal_fd, .events = POLLIN},
         {.fd = tracer->config->output_fd},
         {.fd = events_fd(tracer->events), .events = POLLIN},
-        {.fd = tracer->tool->fd ? tracer->tool->fd : -1, .events = POLLIN},
+        {.fd = tracer->mode->fd ? tracer->mode->fd : -1, .events = POLLIN},
     };
     uint64_t now_ns = clock_now_ns(), wait_ns = tick_ns(tracer);
     uint64_t due_ns =
@@ -198,13 +229,13 @@ static int turn(struct tracer *tracer, struct schedule *schedule)
     if (err || status->end != RUN_GOING)
         return err;
 
-    err = follow_upkeep(tracer);
+    err = follow_upkeep(&tracer->targets);
     if (now_ns >= schedule->status_ns) {
         schedule->status_ns = now_ns + STATUS_EVERY_NS;
         watch_overhead(tracer, schedule);
         status_refresh(tracer, false);
     }
-    if (follow_done(tracer))
+    if (follow_done(&tracer->targets))
         status->end = RUN_TARGET_EXIT;
     status->elapsed_ns = now_ns - status->start_ns;
     return err ? err : tracer->observer->tick(tracer->observer->context, status);
@@ -226,7 +257,7 @@ static int loop(struct tracer *tracer)
     return err;
 }
 
-/* A program that began before the gate closed may not have finished. */
+/* A program that began before the enable flag was cleared may not have finished. */
 static int drain_the_rest(struct tracer *tracer)
 {
     uint64_t counters[COUNTER_COUNT];
@@ -242,22 +273,12 @@ static int drain_the_rest(struct tracer *tracer)
     return err;
 }
 
-static void detach_all(struct tracer *tracer)
-{
-    for (struct target *target = tracer->processes.first; target; target = target->next) {
-        if (target->deployment)
-            deployment_detach(target->deployment);
-    }
-    if (tracer->shared)
-        deployment_detach(tracer->shared);
-}
-
 static int finish(struct tracer *tracer, int err)
 {
     struct run_status *status = &tracer->status;
     int stopped = events_activate(tracer->events, false);
 
-    tracer->stopped_ns = clock_now_ns();
+    tracer->stop_ns = clock_now_ns();
     if (!err)
         err = stopped ? stopped : drain_the_rest(tracer);
     if (err)
@@ -265,14 +286,14 @@ static int finish(struct tracer *tracer, int err)
     /* The report's own work may record other errors on the way. */
     char *cause = err && err != -EPIPE ? strdup(error_text()) : NULL;
 
-    follow_conclude(tracer);
+    follow_conclude(&tracer->targets);
     status_conclude(tracer);
     if (status->end == RUN_OVERHEAD)
-        detach_all(tracer);
-    if (tracer->launch)
-        status->command_ended =
-            launch_ended(tracer->launch, status->end == RUN_TARGET_EXIT ? COMMAND_EXIT_WAIT_MS : 0,
-                         &status->command_status);
+        targets_detach(&tracer->targets);
+    if (tracer->targets.launch)
+        status->command_ended = launch_ended(
+            tracer->targets.launch, status->end == RUN_TARGET_EXIT ? COMMAND_EXIT_WAIT_MS : 0,
+            &status->command_status);
     int reported = report(tracer, REPORT_FINAL);
     if (cause)
         error_record("%s", cause);
@@ -293,7 +314,7 @@ static int prepare(struct tracer *tracer)
     host_raise_limits();
     probes_remove_stale();
     err = maps_open(&tracer->maps);
-    tracer->registry.maps = tracer->maps;
+    tracer->targets.registry.maps = tracer->maps;
     for (size_t i = 0; !err && i < ARRAY_SIZE(written); i++) {
         int fd = maps_fd(tracer->maps, written[i]);
 
@@ -302,65 +323,78 @@ static int prepare(struct tracer *tracer)
     return err;
 }
 
-/* The rings come after the probes, since the plan decides their size and takes locked memory too.
- */
+/* The rings come last, since the plan decides their size and takes locked memory too. */
 static int start(struct tracer *tracer)
 {
     struct run_status *status = &tracer->status;
     int err = prepare(tracer);
 
     if (!err)
-        err = aim_start(tracer);
+        err = discover_start(&tracer->targets);
     if (!err)
         err = signals_open(&tracer->signal_fd);
     if (!err)
-        err = events_open(tracer->maps, &tracer->tool->rings, &tracer->events);
+        err = events_open(tracer->maps, &tracer->mode->rings, &tracer->events);
     if (!err)
-        err = aim_rescan(tracer);
+        err = discover_rescan(&tracer->targets);
     if (err)
         return err;
     if (host_sees_initial_pids())
-        arm_mark(tracer, getpid(), PROCESS_IGNORED);
+        attach_mark(&tracer->targets, getpid(), PROCESS_IGNORED);
     features_log();
-    overhead_start(&tracer->overhead, &tracer->processes, tracer->tool->rings.stack_bytes);
-    status->start_ns = tracer->retired_ns = clock_now_ns();
+    overhead_start(&tracer->overhead, &tracer->targets.processes, tracer->mode->rings.stack_bytes);
+    status->start_ns = tracer->targets.retired_ns = clock_now_ns();
     status->start_wall_ns = clock_read_ns(CLOCK_REALTIME);
-    losses_publish(&tracer->losses, status);
+    status_refresh(tracer, false);
+    tracer->targets.live = true;
     return events_activate(tracer->events, true);
 }
 
 /* Linux 4.5 needs the probes gone before the maps that their programs use. */
 static void release(struct tracer *tracer)
 {
-    process_table_clear(&tracer->processes);
-    deployment_close(tracer->shared);
+    targets_close(&tracer->targets);
     overhead_close(&tracer->overhead);
-    if (tracer->launch)
-        launch_close(tracer->launch);
     events_close(tracer->events);
     maps_close(tracer->maps);
     probes_shutdown();
-    registry_clear(&tracer->registry);
-    untracked_clear(&tracer->untracked);
-    table_clear(&tracer->totals);
-    if (tracer->program.file)
-        elf_file_close(tracer->program.file);
     file_close(&tracer->signal_fd);
 }
 
-int tracer_run(const struct run_config *config, struct tool *tool,
+static struct target_selection selection_of(const struct run_config *config)
+{
+    return (struct target_selection){
+        .pids = config->pids,
+        .pid_count = config->pid_count,
+        .launch = {.command = config->command,
+                   .user = config->user,
+                   .stdout_to_stderr = config->command_stdout_to_stderr,
+                   .wait_ns = config->duration_ns},
+        .exe = config->exe,
+        .children = config->children,
+    };
+}
+
+int tracer_run(const struct run_config *config, struct mode *mode,
                const struct run_observer *observer)
 {
-    struct tracer tracer = {.config = config, .observer = observer, .tool = tool, .signal_fd = -1};
-    int err = start(&tracer);
+    struct tracer tracer = {
+        .config = config,
+        .observer = observer,
+        .mode = mode,
+        .targets = {.selection = selection_of(config), .planner = &mode->planner},
+        .signal_fd = -1,
+    };
 
+    mode->tracer = &tracer;
+    int err = start(&tracer);
     if (!err) {
-        tracer.live = true;
         err = observer->live(observer->context, &tracer.status);
-        if (tracer.launch)
-            launch_release(tracer.launch);
+        if (tracer.targets.launch)
+            launch_release(tracer.targets.launch);
         err = finish(&tracer, err ? err : loop(&tracer));
     }
     release(&tracer);
+    mode->tracer = NULL;
     return err;
 }

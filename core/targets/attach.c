@@ -3,8 +3,13 @@
 #include <stdlib.h>
 
 #include "compat/kernel/host.h"
+#include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/signals.h"
+
+#define MAX_REFUSALS_SHOWN 5
+/* A program may load hundreds of libraries, so planning gets only this share of the time. */
+#define PLANNING_PAUSE_FACTOR 10
 
 /* A plan, and what it was made from. */
 struct draft {
@@ -27,32 +32,32 @@ static void discard_message(void *context, const char *message)
 }
 
 /* A pool's workers would each repeat what the first one had to say. */
-static int draft_plan(struct tracer *tracer, struct draft *draft, const struct tracee *tracee,
+static int draft_plan(struct targets *targets, struct draft *draft, const struct tracee *tracee,
                       bool quiet)
 {
-    draft->settings = tracer->tool->settings;
+    draft->settings = targets->planner->settings;
     draft->tracee = malloc(sizeof(*draft->tracee));
     if (!draft->tracee)
         return error_no_memory();
     *draft->tracee = *tracee;
     log_set_diversion(quiet ? discard_message : NULL, NULL);
-    int err =
-        tracer->tool->plan(tracer, draft->runtime, draft->tracee, &draft->plan, &draft->settings);
+    int err = targets->planner->plan(targets->planner->state, draft->runtime, draft->tracee,
+                                     &draft->plan, &draft->settings);
     log_set_diversion(NULL, NULL);
     return err;
 }
 
-static int find_runtime(struct tracer *tracer, struct space *space, unsigned flags,
+static int find_runtime(struct targets *targets, struct space *space, unsigned flags,
                         const struct runtime **runtime, struct tracee *tracee)
 {
-    const struct tool *tool = tracer->tool;
-    const struct runtime *found = tool->runtime;
+    const struct planner *planner = targets->planner;
+    const struct runtime *found = planner->runtime;
     int err = runtime_find(space, &found, tracee);
     /* The shells and helpers that a JVM starts do not belong in its profile. */
     bool native =
-        tracer->runtime ? tracer->runtime == runtime_of_native_code() : flags & ARM_SETTLED;
+        targets->runtime ? targets->runtime == runtime_of_native_code() : flags & ATTACH_SETTLED;
 
-    if (tool->takes_native && !tool->runtime && (err ? native : !found->plan_alloc)) {
+    if (planner->takes_native && !planner->runtime && (err ? native : !found->plan_alloc)) {
         found = runtime_of_native_code();
         err = runtime_find(space, &found, tracee);
     }
@@ -60,42 +65,39 @@ static int find_runtime(struct tracer *tracer, struct space *space, unsigned fla
     return err;
 }
 
-void arm_mark(struct tracer *tracer, uint32_t tgid, enum process_state state)
+void attach_mark(struct targets *targets, uint32_t tgid, enum process_state state)
 {
     uint64_t value = state;
 
-    if (tgid && maps_update(tracer->maps, MAP_PROCESSES, &tgid, &value) && state != PROCESS_IGNORED)
-        tracer->losses.counts[LOSS_UNTRACED_PROCESSES]++;
+    if (tgid && maps_update(targets->registry.maps, MAP_PROCESSES, &tgid, &value) &&
+        state != PROCESS_IGNORED)
+        targets->missed.untraced_processes++;
 }
 
-int arm_admit(struct tracer *tracer, struct target *target)
+int attach_admit(struct targets *targets, struct target *target)
 {
     if (target->counted)
         return 0;
     target->counted = true;
-    tracer->status.process_count++;
-    if (tracer->takes_all || !target->process || !tracer->tool->add)
+    targets->traced_count++;
+    if (targets->takes_all || !target->process || !targets->planner->add)
         return 0;
-    int err = tracer->tool->add(tracer, target->process);
+    int err = targets->planner->add(targets->planner->state, target->process);
     return err && !process_alive(target->process) ? 0 : err;
 }
 
-static int deploy(struct tracer *tracer, pid_t pid, struct plan *plan,
+static int deploy(struct targets *targets, pid_t pid, struct plan *plan,
                   const struct program_settings *settings, struct deployment **deployment)
 {
-    int err = signals_open(&tracer->signal_fd);
-
-    if (!err)
-        return deployment_open(&tracer->registry, pid, plan, settings, deployment);
-    plan_clear(plan);
-    return err;
+    signals_block();
+    return deployment_open(&targets->registry, pid, plan, settings, deployment);
 }
 
 /* Kernel probes fire for every process, so the first plan's serve all the targets. */
-static int deploy_kernel_sites(struct tracer *tracer, const struct target *target,
+static int deploy_kernel_sites(struct targets *targets, const struct target *target,
                                struct draft *draft)
 {
-    const struct run_config *config = tracer->config;
+    const struct target_selection *selection = &targets->selection;
     struct program_settings settings = draft->settings;
     struct plan kernel = {0};
     size_t kept = 0;
@@ -111,49 +113,51 @@ static int deploy_kernel_sites(struct tracer *tracer, const struct target *targe
         *to = *site;
     }
     draft->plan.count = kept;
-    if (!kernel.count || tracer->shared) {
+    if (!kernel.count || targets->shared) {
         plan_clear(&kernel);
         return 0;
     }
-    settings.discover = config->children || !host_sees_initial_pids();
-    settings.tgid = settings.discover || config->pid_count > 1 ? 0 : target->tgid;
-    return deploy(tracer, 0, &kernel, &settings, &tracer->shared);
+    settings.discover = selection->children || !host_sees_initial_pids();
+    settings.tgid = settings.discover || selection->pid_count > 1 ? 0 : target->tgid;
+    return deploy(targets, 0, &kernel, &settings, &targets->shared);
 }
 
-static int deploy_user_sites(struct tracer *tracer, struct target *target, struct draft *draft,
-                             unsigned flags)
+static int deploy_user_sites(struct targets *targets, struct target *target, struct draft *draft,
+                             bool inherited)
 {
     struct program_settings *settings = &draft->settings;
-    struct deployment *deployment = NULL;
+    struct deployment *deployment;
 
-    /* Inside a pid namespace, BPF cannot be told in time which children to pass by. */
-    settings->inherited = tracer->config->children && flags & ARM_ROOT && host_sees_initial_pids();
-    settings->discover = settings->inherited || !host_sees_initial_pids();
+    if (!draft->plan.count)
+        return 0;
+    settings->inherited = inherited;
+    settings->discover = inherited || !host_sees_initial_pids();
     settings->tgid = settings->discover ? 0 : target->tgid;
-
-    /* The old probes go first, or those that the plans have in common would count twice. */
-    int err = tracer->live && target->deployment ? tracer_collect(tracer) : 0;
-    deployment_close(target->deployment);
-    target->deployment = NULL;
-    arm_mark(tracer, target->tgid, flags & ARM_ROOT ? PROCESS_TRACED : PROCESS_SEPARATE);
-    if (!err && draft->plan.count)
-        err = deploy(tracer, target->pid, &draft->plan, settings, &deployment);
-    if (deployment && draft->runtime)
+    int err = deploy(targets, target->pid, &draft->plan, settings, &deployment);
+    if (err)
+        return err;
+    if (draft->runtime)
         deployment_set_runtime(deployment, draft->runtime, &draft->tracee->module);
-    target->deployment = deployment;
-    tracer->losses.counts[LOSS_LATE_PROCESSES] += deployment && tracer->live;
+    return target_add_deployment(target, deployment);
+}
+
+/* After an exec the old probes go first, or those that both plans have would count twice. */
+static int replace_user_sites(struct targets *targets, struct target *target, struct draft *draft,
+                              unsigned flags)
+{
+    /* Inside a pid namespace, BPF cannot be told in time which children to pass by. */
+    bool inherited = targets->selection.children && flags & ATTACH_ROOT && host_sees_initial_pids();
+    int err = targets->live && target->deployment_count ? targets_collect(targets) : 0;
+
+    target_close_deployments(target);
+    attach_mark(targets, target->tgid, flags & ATTACH_ROOT ? PROCESS_TRACED : PROCESS_SEPARATE);
+    if (!err)
+        err = deploy_user_sites(targets, target, draft, inherited);
+    targets->missed.late_processes += target->deployment_count && targets->live;
     return err;
 }
 
-static void note_runtime(struct tracer *tracer, const struct runtime *runtime)
-{
-    if (runtime && !tracer->runtime) {
-        tracer->runtime = runtime;
-        tracer->status.language = runtime->name;
-    }
-}
-
-int arm_target(struct tracer *tracer, struct target *target, unsigned flags)
+int attach_target(struct targets *targets, struct target *target, unsigned flags)
 {
     struct tracee tracee = {.process = target->process, .space = target->space};
     struct draft draft = {0};
@@ -161,55 +165,123 @@ int arm_target(struct tracer *tracer, struct target *target, unsigned flags)
     int err = 0;
 
     target->changed = false;
-    if (tracer->tool->needs_runtime)
-        err = find_runtime(tracer, target->space, flags, &draft.runtime, &tracee);
+    if (targets->planner->needs_runtime)
+        err = find_runtime(targets, target->space, flags, &draft.runtime, &tracee);
     if (!err)
-        err = draft_plan(tracer, &draft, &tracee,
-                         tracer->status.process_count && draft.runtime == tracer->runtime);
+        err = draft_plan(targets, &draft, &tracee,
+                         targets->traced_count && draft.runtime == targets->runtime);
     if (!err)
-        err = deploy_kernel_sites(tracer, target, &draft);
+        err = deploy_kernel_sites(targets, target, &draft);
     if (!err) {
-        kept = target->deployment && deployment_serves(target->deployment, &draft.plan);
-        err = kept ? 0 : deploy_user_sites(tracer, target, &draft, flags);
+        kept =
+            target->deployment_count == 1 && deployment_serves(target->deployments[0], &draft.plan);
+        err = kept ? 0 : replace_user_sites(targets, target, &draft, flags);
     }
     if (!err && !(kept && target->tracee)) {
         target_set_tracee(target, draft.runtime, draft.tracee);
         draft.tracee = NULL;
     }
     if (!err) {
-        note_runtime(tracer, draft.runtime);
+        targets->runtime = targets->runtime ? targets->runtime : draft.runtime;
         target->state = TARGET_TRACED;
-        if (tracer->live)
+        if (targets->live)
             log_verbose("tracing process %d", target->pid);
-        err = arm_admit(tracer, target);
+        err = attach_admit(targets, target);
         log_verbose("process %d is traced", target->pid);
     }
     draft_clear(&draft);
     return err;
 }
 
-int arm_host(struct tracer *tracer, const struct runtime *runtime, const struct module *program)
+static void refuse(struct targets *targets, const struct target *target, const char *what)
+{
+    if (++targets->missed.untraced_processes <= MAX_REFUSALS_SHOWN)
+        log_warning("%s (pid %d) %s: %s", target->comm, target->pid, what, error_text());
+}
+
+int attach_or_skip(struct targets *targets, struct target *target, unsigned flags)
+{
+    int err = attach_target(targets, target, flags);
+
+    if (!err || err == -ENOMEM)
+        return err;
+    if (!process_alive(target->process)) {
+        target->changed = true;
+    } else if (err == -ENOENT || err == -EAGAIN) {
+        log_verbose("process %d waits: %s", target->pid, error_text());
+        target->changed = err == -EAGAIN;
+    } else {
+        target->state = TARGET_REFUSED;
+        refuse(targets, target, "is not traced");
+    }
+    return 0;
+}
+
+/* Leaves the user sites in those files in which the target has no probe yet. */
+static void keep_new_sites(const struct target *target, struct plan *plan)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct site *site = &plan->sites[i];
+
+        if (site_is_user(site) && !target_is_probed_in(target, site->at.module.file))
+            plan->sites[kept++] = *site;
+    }
+    plan->count = kept;
+}
+
+int attach_new_files(struct targets *targets, struct target *target)
+{
+    const struct deployment *first = target->deployments[0];
+    const struct module *module = first->runtime ? target_module(target, first->module.file) : NULL;
+    struct tracee tracee = {.process = target->process, .space = target->space};
+    struct draft draft = {.runtime = first->runtime};
+    uint64_t begin_ns = clock_now_ns();
+
+    if (begin_ns < target->plan_after_ns)
+        return 0;
+    tracee.module = module ? *module : first->module;
+    int err = draft_plan(targets, &draft, &tracee, true);
+    target->plan_after_ns = begin_ns + (clock_now_ns() - begin_ns) * PLANNING_PAUSE_FACTOR;
+    target->changed = err == -EAGAIN;
+    keep_new_sites(target, &draft.plan);
+    if (!err && draft.plan.count) {
+        log_verbose("process %d has loaded %s", target->pid, draft.plan.sites[0].at.module.path);
+        err = deploy_user_sites(targets, target, &draft, false);
+        targets->missed.late_libraries += !err;
+        if (!err)
+            log_verbose("the new library of process %d is traced", target->pid);
+    }
+    if (err && err != -EAGAIN && err != -ENOENT && process_alive(target->process))
+        refuse(targets, target, "has loaded a library that is not traced");
+    draft_clear(&draft);
+    return err == -ENOMEM ? err : 0;
+}
+
+int attach_host(struct targets *targets, const struct runtime *runtime,
+                const struct module *program)
 {
     struct tracee tracee = {.module = program ? *program : (struct module){0}};
     struct draft draft = {.runtime = runtime};
-    int err = draft_plan(tracer, &draft, &tracee, false);
+    int err = draft_plan(targets, &draft, &tracee, false);
 
-    tracer->takes_all = true;
+    targets->takes_all = true;
     draft.settings.discover = true;
     if (!err)
-        err = deploy(tracer, 0, &draft.plan, &draft.settings, &tracer->shared);
+        err = deploy(targets, 0, &draft.plan, &draft.settings, &targets->shared);
     if (!err && runtime)
-        deployment_set_runtime(tracer->shared, runtime, program);
-    if (!err && tracer->tool->add)
-        err = tracer->tool->add(tracer, NULL);
-    note_runtime(tracer, runtime);
+        deployment_set_runtime(targets->shared, runtime, program);
+    if (!err && targets->planner->add)
+        err = targets->planner->add(targets->planner->state, NULL);
+    targets->runtime = runtime;
     draft_clear(&draft);
     return err;
 }
 
 /* A runtime makes its state while planning, so a process that shares a plan has it made anew. */
-struct tracee *arm_tracee(struct tracer *tracer, struct target *target,
-                          const struct deployment *deployment)
+struct tracee *attach_tracee(struct targets *targets, struct target *target,
+                             const struct deployment *deployment)
 {
     if (target->tracee && target->tracee->module.file == deployment->module.file)
         return target->tracee;
@@ -222,9 +294,9 @@ struct tracee *arm_tracee(struct tracer *tracer, struct target *target,
         tracee.process = target->process ? target->process : deployment->process;
         tracee.space = target->space;
     }
-    if (target->tracee && tracer->tool->flush)
-        tracer->tool->flush(tracer, target);
-    int err = draft_plan(tracer, &draft, &tracee, true);
+    if (target->tracee)
+        targets_flush(targets, target);
+    int err = draft_plan(targets, &draft, &tracee, true);
     if (!err) {
         target_set_tracee(target, draft.runtime, draft.tracee);
         draft.tracee = NULL;

@@ -1,22 +1,27 @@
-/* Plans the tool's probes for a process, or for all of them, and puts them in place. */
+/* Plans a run's probes for one process, or for all of them, and puts them in place. */
 #pragma once
 
-#include "core/run/tracer.h"
+#include "core/targets/targets.h"
 
-enum arm_flags {
-    ARM_SETTLED = 1, /* no runtime is expected to be loaded later */
-    ARM_ROOT = 2,    /* it is older than every probe, so it cannot have inherited any */
+enum attach_flags {
+    ATTACH_SETTLED = 1, /* no runtime is expected to be loaded later */
+    ATTACH_ROOT = 2,    /* the process is older than every probe, so it has inherited none */
 };
 
-/* -ENOENT or -EAGAIN if the process does not have what the tool needs, as yet. */
-int arm_target(struct tracer *tracer, struct target *target, unsigned flags);
-/* program holds runtime; both are NULL if the tool needs no runtime. */
-int arm_host(struct tracer *tracer, const struct runtime *runtime, const struct module *program);
+/* -ENOENT or -EAGAIN if the process does not yet have what the planner needs. */
+int attach_target(struct targets *targets, struct target *target, unsigned flags);
+/* The same for a process that the user did not name: its refusal does not end the run. */
+int attach_or_skip(struct targets *targets, struct target *target, unsigned flags);
+/* Probes the sites in files that a traced process has mapped since it was last planned. */
+int attach_new_files(struct targets *targets, struct target *target);
+/* program holds runtime; both are NULL if the planner needs no runtime. */
+int attach_host(struct targets *targets, const struct runtime *runtime,
+                const struct module *program);
 
-/* Starts to trace a process, whose user probes are seen to elsewhere. */
-int arm_admit(struct tracer *tracer, struct target *target);
+/* Counts a process as traced, whose user probes are seen to elsewhere. */
+int attach_admit(struct targets *targets, struct target *target);
 /* The target, as the runtime that planned this deployment sees it. NULL if that cannot be had. */
-struct tracee *arm_tracee(struct tracer *tracer, struct target *target,
-                          const struct deployment *deployment);
+struct tracee *attach_tracee(struct targets *targets, struct target *target,
+                             const struct deployment *deployment);
 /* Tells BPF what to do with a process's hits. */
-void arm_mark(struct tracer *tracer, uint32_t tgid, enum process_state state);
+void attach_mark(struct targets *targets, uint32_t tgid, enum process_state state);

@@ -9,16 +9,13 @@
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 #include "compat/util/text.h"
-#include "core/launch/launch.h"
 #include "core/targets/attach.h"
 #include "symbolize/space/library.h"
 
-#define MAX_REFUSALS_SHOWN 5
-
-int aim_add(struct tracer *tracer, pid_t pid, struct process *process, const struct target *parent,
-            struct target **added)
+int discover_add(struct targets *targets, pid_t pid, struct process *process,
+                 const struct target *parent, struct target **added)
 {
-    struct target *target = process_table_add(&tracer->processes, pid, process);
+    struct target *target = process_table_add(&targets->processes, pid, process);
     int err = 0;
 
     if (!target)
@@ -27,49 +24,24 @@ int aim_add(struct tracer *tracer, pid_t pid, struct process *process, const str
     if (parent && !process)
         target->comm = parent->comm;
     if (host_sees_initial_pids())
-        err = process_table_bind(&tracer->processes, target, pid);
-    if (err || (tracer->takes_all && !tracer->tool->names_addresses))
+        err = process_table_bind(&targets->processes, target, pid);
+    if (err || (targets->takes_all && !targets->planner->names_addresses))
         return err;
     if (parent && parent->space)
         return space_fork(parent->space, process, &target->space);
     err = space_open(process, &target->space);
-    /* One that has just exited, or that is not ours to read, can still be told of by perf. */
-    if (err && (tracer->live || tracer->processes.first != target))
+    /* If it has just exited, or is not ours to read, perf may still report its mappings. */
+    if (err && (targets->live || targets->processes.first != target))
         err = space_open(NULL, &target->space);
     return err;
 }
 
-static bool lacks_something(int err)
-{
-    return err == -ENOENT || err == -EAGAIN;
-}
-
-int aim_try(struct tracer *tracer, struct target *target, unsigned flags)
-{
-    uint64_t *refusals = &tracer->losses.counts[LOSS_UNTRACED_PROCESSES];
-    int err = arm_target(tracer, target, flags);
-
-    if (!err || err == -ENOMEM)
-        return err;
-    if (!process_alive(target->process)) {
-        target->changed = true;
-    } else if (lacks_something(err)) {
-        log_verbose("process %d waits: %s", target->pid, error_text());
-        target->changed = err == -EAGAIN;
-    } else {
-        target->state = TARGET_REFUSED;
-        if (++*refusals <= MAX_REFUSALS_SHOWN)
-            log_warning("%s (pid %d) is not traced: %s", target->comm, target->pid, error_text());
-    }
-    return 0;
-}
-
-bool aim_runs_program(const struct tracer *tracer, struct process *process)
+bool discover_runs_program(const struct targets *targets, struct process *process)
 {
     int fd = process_open_entry(process, "exe", O_PATH);
     struct stat wanted, found;
     bool same = fd >= 0 && fstat(fd, &found) == 0 &&
-                fstat(elf_file_fd(tracer->program.file), &wanted) == 0 &&
+                fstat(elf_file_fd(targets->program.file), &wanted) == 0 &&
                 found.st_dev == wanted.st_dev && found.st_ino == wanted.st_ino;
 
     file_close(&fd);
@@ -77,54 +49,54 @@ bool aim_runs_program(const struct tracer *tracer, struct process *process)
 }
 
 /* The user's own shell may be a target, and oldtrace and its guardian among its descendants. */
-static bool is_oldtrace(const struct tracer *tracer, struct process *process)
+static bool is_oldtrace(const struct targets *targets, struct process *process)
 {
     pid_t pid = process_pid(process);
 
-    return pid == getpid() || (!tracer->launch && process_parent(process) == getpid());
+    return pid == getpid() || (!targets->launch && process_parent(process) == getpid());
 }
 
-static int add_unknown(struct tracer *tracer, const pid_t *pids, size_t count)
+static int add_unknown(struct targets *targets, const pid_t *pids, size_t count)
 {
     int err = 0;
 
     for (size_t i = 0; !err && i < count; i++) {
-        const struct target *known = process_table_by_pid(&tracer->processes, pids[i]);
+        const struct target *known = process_table_by_pid(&targets->processes, pids[i]);
         struct process *process;
         struct target *target;
 
         if ((known && !known->died_ns) || process_open(pids[i], &process))
             continue;
-        if (is_oldtrace(tracer, process) ||
-            (tracer->program.file && !aim_runs_program(tracer, process))) {
+        if (is_oldtrace(targets, process) ||
+            (targets->program.file && !discover_runs_program(targets, process))) {
             process_close(process);
             continue;
         }
-        err = aim_add(tracer, pids[i], process, NULL, &target);
+        err = discover_add(targets, pids[i], process, NULL, &target);
         if (!err)
             target->changed = true;
     }
     return err;
 }
 
-/* New targets join the end of the roster, so the walk reaches every generation. */
-static int add_descendants(struct tracer *tracer)
+/* New targets join the end of the table, so the walk reaches every generation. */
+static int add_descendants(struct targets *targets)
 {
     int err = 0;
 
-    for (struct target *target = tracer->processes.first; !err && target; target = target->next) {
+    for (struct target *target = targets->processes.first; !err && target; target = target->next) {
         pid_t *pids;
         size_t count;
 
         if (!target->process || process_children(target->process, &pids, &count))
             continue;
-        err = add_unknown(tracer, pids, count);
+        err = add_unknown(targets, pids, count);
         free(pids);
     }
     return err;
 }
 
-static int add_runners(struct tracer *tracer)
+static int add_runners(struct targets *targets)
 {
     pid_t *pids;
     size_t count;
@@ -132,33 +104,34 @@ static int add_runners(struct tracer *tracer)
 
     if (err)
         return err;
-    err = add_unknown(tracer, pids, count);
+    err = add_unknown(targets, pids, count);
     free(pids);
     return err;
 }
 
-int aim_rescan(struct tracer *tracer)
+int discover_rescan(struct targets *targets)
 {
     int err = 0;
 
-    for (struct target *target = tracer->processes.first; target; target = target->next) {
+    for (struct target *target = targets->processes.first; target; target = target->next) {
         if (target->space && !target->died_ns)
             space_refresh(target->space);
+        target->changed |= targets->live && target->state == TARGET_TRACED;
     }
-    if (tracer->takes_all)
+    if (targets->takes_all)
         return 0;
-    if (tracer->program.file)
-        err = add_runners(tracer);
-    else if (tracer->config->children)
-        err = add_descendants(tracer);
-    for (struct target *target = tracer->processes.first; !err && target; target = target->next) {
+    if (targets->program.file)
+        err = add_runners(targets);
+    else if (targets->selection.children)
+        err = add_descendants(targets);
+    for (struct target *target = targets->processes.first; !err && target; target = target->next) {
         if (target->state == TARGET_WAITING && target->changed && target->process)
-            err = aim_try(tracer, target, ARM_SETTLED);
+            err = attach_or_skip(targets, target, ATTACH_SETTLED);
     }
     return err;
 }
 
-static int add_named(struct tracer *tracer, pid_t pid)
+static int add_named(struct targets *targets, pid_t pid)
 {
     struct process *process;
     struct target *target;
@@ -167,117 +140,108 @@ static int add_named(struct tracer *tracer, pid_t pid)
     if (err)
         return err;
     pid = process_pid(process);
-    if (pid == getpid() || process_table_by_pid(&tracer->processes, pid)) {
+    if (pid == getpid() || process_table_by_pid(&targets->processes, pid)) {
         process_close(process);
         return pid == getpid() ? error_set(EINVAL, "%d is oldtrace itself; check the pid", pid) : 0;
     }
-    if (!tracer->processes.first)
-        tracer->status.pid = pid;
-    return aim_add(tracer, pid, process, NULL, &target);
+    if (!targets->processes.first)
+        targets->first_pid = pid;
+    return discover_add(targets, pid, process, NULL, &target);
 }
 
 /* With --children, a parent such as a shell may have nothing to trace, if a descendant has. */
-static int aim_at_pids(struct tracer *tracer)
+static int discover_pids(struct targets *targets)
 {
-    const struct run_config *config = tracer->config;
+    const struct target_selection *selection = &targets->selection;
     const char *refusal = NULL;
     int err = 0;
 
-    for (size_t i = 0; !err && i < config->pid_count; i++)
-        err = add_named(tracer, config->pids[i]);
+    for (size_t i = 0; !err && i < selection->pid_count; i++)
+        err = add_named(targets, selection->pids[i]);
     if (err)
         return err;
 
-    const struct target *last_named = tracer->processes.last;
-    struct target *target = tracer->processes.first;
-    if (config->children)
-        err = add_descendants(tracer);
+    const struct target *last_named = targets->processes.last;
+    struct target *target = targets->processes.first;
+    if (selection->children)
+        err = add_descendants(targets);
     for (; !err && target != last_named->next; target = target->next) {
-        err = arm_target(tracer, target, ARM_SETTLED | ARM_ROOT);
-        if (config->children && lacks_something(err)) {
+        err = attach_target(targets, target, ATTACH_SETTLED | ATTACH_ROOT);
+        if (selection->children && (err == -ENOENT || err == -EAGAIN)) {
             refusal = refusal ? refusal : text_format("%s", error_text());
             err = 0;
         }
     }
     for (; !err && target; target = target->next)
-        err = aim_try(tracer, target, ARM_SETTLED | ARM_ROOT);
-    if (!err && refusal && !tracer->status.process_count)
+        err = attach_or_skip(targets, target, ATTACH_SETTLED | ATTACH_ROOT);
+    if (!err && refusal && !targets->traced_count)
         return error_set(ENOENT, "%s", refusal);
     return err;
 }
 
 /* A program may load a runtime at any time, and a script's child may be only one of its steps. */
-static bool more_may_come(const struct tracer *tracer, const struct target *target)
+static bool more_may_come(const struct targets *targets, const struct target *target)
 {
-    const struct runtime *runtime = tracer->tool->runtime;
+    const struct runtime *runtime = targets->planner->runtime;
     struct tracee tracee;
 
     if (process_parent(target->process) != getpid())
         return true;
-    return tracer->tool->needs_runtime && (runtime || !tracer->tool->takes_native) &&
+    return targets->planner->needs_runtime && (runtime || !targets->planner->takes_native) &&
            runtime_find(target->space, &runtime, &tracee) != 0;
 }
 
 static int attach_to_command(void *context, pid_t pid, bool settled)
 {
-    struct tracer *tracer = context;
+    struct targets *targets = context;
 
-    if (!settled && !tracer->tool->needs_runtime && !tracer->config->children) {
+    if (!settled && !targets->planner->needs_runtime && !targets->selection.children) {
         error_record("it is only a wrapper; --children traces it and all that it starts");
         return 0;
     }
-    int err = add_named(tracer, pid);
+    int err = add_named(targets, pid);
     if (!err)
-        err = arm_target(tracer, tracer->processes.first, ARM_ROOT | (settled ? ARM_SETTLED : 0));
+        err = attach_target(targets, targets->processes.first,
+                            ATTACH_ROOT | (settled ? ATTACH_SETTLED : 0));
     if (!err)
         return 1;
-    const struct target *target = tracer->processes.first;
+    const struct target *target = targets->processes.first;
     bool waits = err == -EAGAIN ||
-                 (err == -ENOENT && (!settled || (target && more_may_come(tracer, target))));
-    process_table_clear(&tracer->processes);
+                 (err == -ENOENT && (!settled || (target && more_may_come(targets, target))));
+    process_table_clear(&targets->processes);
     return waits ? 0 : err;
 }
 
-static int aim_at_command(struct tracer *tracer)
-{
-    const struct run_config *config = tracer->config;
-    struct launch_config launch = {.command = config->command,
-                                   .user = config->user,
-                                   .stdout_to_stderr = config->command_stdout_to_stderr,
-                                   .wait_ns = config->duration_ns};
-
-    return launch_start(&launch, attach_to_command, tracer, &tracer->launch);
-}
-
 /*
- * A Go program holds its own allocator, so probes in the file see exactly its processes, from their
+ * If a program holds its own runtime, probes in the file see exactly its processes, from their
  * start. Other programs share libraries with the rest of the host, and are probed one by one.
  */
-static int aim_at_program(struct tracer *tracer)
+static int discover_program(struct targets *targets)
 {
-    const struct runtime *runtime = tracer->tool->runtime;
-    int err = library_open_program(tracer->config->exe, &tracer->program);
+    const struct runtime *runtime = targets->planner->runtime;
+    int err = library_open_program(targets->selection.exe, &targets->program);
 
     if (err)
         return err;
-    const struct runtime *held = runtime_in_module(&tracer->program);
-    if (held && held->linked_into_program && (!runtime || runtime == held))
-        return arm_host(tracer, held, &tracer->program);
-    if (runtime && runtime->linked_into_program)
-        return error_set(ENOENT, "%s is no %s program; check --exe and -l", tracer->program.path,
+    const struct runtime *held = runtime_in_module(&targets->program);
+    if (held && held->linked_into_program && (!runtime || runtime == held) &&
+        targets->planner->plans_by_file)
+        return attach_host(targets, held, &targets->program);
+    if (runtime && runtime->linked_into_program && runtime != held)
+        return error_set(ENOENT, "%s is no %s program; check --exe and -l", targets->program.path,
                          runtime->name);
-    return aim_rescan(tracer);
+    return discover_rescan(targets);
 }
 
-int aim_start(struct tracer *tracer)
+int discover_start(struct targets *targets)
 {
-    const struct run_config *config = tracer->config;
+    const struct target_selection *selection = &targets->selection;
 
-    if (config->command)
-        return aim_at_command(tracer);
-    if (config->pid_count)
-        return aim_at_pids(tracer);
-    if (config->exe)
-        return aim_at_program(tracer);
-    return arm_host(tracer, NULL, NULL);
+    if (selection->launch.command)
+        return launch_start(&selection->launch, attach_to_command, targets, &targets->launch);
+    if (selection->pid_count)
+        return discover_pids(targets);
+    if (selection->exe)
+        return discover_program(targets);
+    return attach_host(targets, NULL, NULL);
 }

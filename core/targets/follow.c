@@ -6,12 +6,11 @@
 #include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/text.h"
-#include "core/modes/aggregates.h"
 #include "core/targets/attach.h"
 #include "core/targets/discover.h"
 #include "core/targets/untracked.h"
 
-/* News of an exit can be lost, so each target is also looked at this often. */
+/* The record of an exit can be lost, so each target is also checked this often. */
 #define CHECK_EVERY_NS (250 * NS_PER_MS)
 /* Letting go means a walk over the maps, so it is done in batches. */
 #define RETIRE_EVERY_NS NS_PER_SECOND
@@ -29,55 +28,70 @@ static struct process *open_or_null(pid_t pid)
     return pid && process_open(pid, &process) == 0 ? process : NULL;
 }
 
-static void forget_mark(struct tracer *tracer, uint32_t pid)
+static void forget_mark(struct targets *targets, uint32_t pid)
 {
     if (host_sees_initial_pids())
-        maps_delete(tracer->maps, MAP_PROCESSES, &pid);
+        maps_delete(targets->registry.maps, MAP_PROCESSES, &pid);
 }
 
 /* A child that is not traced still needs its copies of the semaphores lowered in the end. */
-static int add_bystander(struct tracer *tracer, pid_t pid, struct deployment *deployment)
+static int add_bystander(struct targets *targets, pid_t pid, const struct target *parent)
 {
-    struct process *process = deployment_has_semaphores(deployment) ? open_or_null(pid) : NULL;
+    struct target *child = NULL;
+    int err = 0;
 
-    if (!process)
-        return 0;
-    struct target *child = process_table_add(&tracer->processes, pid, process);
-    if (!child)
-        return error_no_memory();
-    child->state = TARGET_BYSTANDER;
-    child->deployment = deployment_hold(deployment);
-    return 0;
+    for (size_t i = 0; !err && i < parent->deployment_count; i++) {
+        struct process *process;
+
+        if (!deployment_has_semaphores(parent->deployments[i]))
+            continue;
+        if (!child && !(process = open_or_null(pid)))
+            return 0;
+        if (!child && !(child = process_table_add(&targets->processes, pid, process)))
+            return error_no_memory();
+        child->state = TARGET_BYSTANDER;
+        err = target_add_deployment(child, deployment_hold(parent->deployments[i]));
+    }
+    return err;
 }
 
-static int on_fork(struct tracer *tracer, const struct event *event, struct target *parent)
+static bool is_inherited(const struct deployment *deployment)
 {
-    struct deployment *deployment = parent->deployment;
-    struct probe_set *probes = deployment ? deployment->probes : NULL;
-    bool inherited = probes && deployment->settings.inherited && probe_set_inherited(probes);
+    return deployment->probes && deployment->settings.inherited &&
+           probe_set_inherited(deployment->probes);
+}
+
+static int on_fork(struct targets *targets, const struct event *event, struct target *parent)
+{
     struct target *child;
 
-    if (probes)
-        probe_set_forked(probes, event->pid);
-    if (parent->state == TARGET_BYSTANDER || !(tracer->config->children || tracer->program.file))
-        return probes ? add_bystander(tracer, event->pid, deployment) : 0;
+    for (size_t i = 0; i < parent->deployment_count; i++) {
+        if (parent->deployments[i]->probes)
+            probe_set_forked(parent->deployments[i]->probes, event->pid);
+    }
+    if (parent->state == TARGET_BYSTANDER ||
+        !(targets->selection.children || targets->program.file))
+        return add_bystander(targets, event->pid, parent);
 
-    int err = aim_add(tracer, event->pid, open_or_null(event->pid), parent, &child);
+    int err = discover_add(targets, event->pid, open_or_null(event->pid), parent, &child);
     if (err)
         return err;
-    arm_mark(tracer, child->tgid, PROCESS_TRACED);
-    if (inherited)
-        child->deployment = deployment_hold(deployment);
-    if (parent->state == TARGET_TRACED && (inherited || !deployment))
+    attach_mark(targets, child->tgid, PROCESS_TRACED);
+    /* Only the first deployment can be inherited. The child needs its own for the later files. */
+    bool inherits = parent->deployment_count && is_inherited(parent->deployments[0]);
+    if (inherits && (err = target_add_deployment(child, deployment_hold(parent->deployments[0]))))
+        return err;
+    if (parent->state == TARGET_TRACED && (inherits || !parent->deployment_count)) {
         child->state = TARGET_TRACED;
-    else
+        child->changed = parent->changed || parent->deployment_count > 1;
+    } else {
         child->changed = parent->state == TARGET_TRACED || parent->changed;
-    return parent->counted ? arm_admit(tracer, child) : 0;
+    }
+    return parent->counted ? attach_admit(targets, child) : 0;
 }
 
-static int on_exec(struct tracer *tracer, const struct event *event, struct target *target)
+static int on_exec(struct targets *targets, const struct event *event, struct target *target)
 {
-    const struct tool *tool = tracer->tool;
     int err = 0;
 
     if (target->state == TARGET_BYSTANDER) {
@@ -85,9 +99,9 @@ static int on_exec(struct tracer *tracer, const struct event *event, struct targ
         return 0;
     }
     /* What is still to be named belongs to the old image. */
-    if (tool->flush && (target->deployment || tracer->takes_all)) {
-        err = tracer_collect(tracer);
-        err = err ? err : tool->flush(tracer, target);
+    if (targets->planner->flush && (target->deployment_count || targets->takes_all)) {
+        err = targets_collect(targets);
+        err = err ? err : targets_flush(targets, target);
     }
     target_set_tracee(target, NULL, NULL);
     target->comm = text_intern(event->comm, strlen(event->comm));
@@ -97,81 +111,82 @@ static int on_exec(struct tracer *tracer, const struct event *event, struct targ
         if (space_open(target->process, &target->space) && space_open(NULL, &target->space))
             return error_no_memory();
     }
-    if (tracer->takes_all)
+    if (targets->takes_all)
         return err;
     target->state = TARGET_WAITING;
     target->changed = true;
-    if (tracer->program.file && !(target->process && aim_runs_program(tracer, target->process)))
+    if (targets->program.file &&
+        !(target->process && discover_runs_program(targets, target->process)))
         mark_dead(target);
     return err;
 }
 
-/* With --exe, the news of an exec is the first that is heard of a process. */
-static int on_foreign_exec(struct tracer *tracer, const struct event *event)
+/* With --exe, the record of its exec is the first sign of a process. */
+static int on_foreign_exec(struct targets *targets, const struct event *event)
 {
-    const char *name = basename(tracer->program.path);
+    const char *name = basename(targets->program.path);
     struct process *process = open_or_null(event->pid);
     struct target *target;
 
-    if (process && aim_runs_program(tracer, process)) {
-        int err = aim_add(tracer, event->pid, process, NULL, &target);
+    if (process && discover_runs_program(targets, process)) {
+        int err = discover_add(targets, event->pid, process, NULL, &target);
 
         if (!err)
             target->changed = true;
         return err;
     }
     if ((!process || !process_alive(process)) && strncmp(name, event->comm, COMM_SIZE - 1) == 0)
-        tracer->losses.counts[LOSS_LATE_PROCESSES]++;
+        targets->missed.late_processes++;
     if (process)
         process_close(process);
     return 0;
 }
 
-static int on_untracked(struct tracer *tracer, const struct event *event)
+static int on_untracked(struct targets *targets, const struct event *event)
 {
-    if (tracer->takes_all && tracer->tool->names_addresses)
-        untracked_note(&tracer->untracked, event);
+    if (targets->takes_all && targets->planner->names_addresses)
+        untracked_note(&targets->untracked, event);
     if (event->kind == EVENT_THREAD_EXIT && event->pid == event->tid)
-        forget_mark(tracer, event->pid);
-    if (event->kind == EVENT_EXEC && tracer->program.file && !tracer->takes_all)
-        return on_foreign_exec(tracer, event);
+        forget_mark(targets, event->pid);
+    if (event->kind == EVENT_EXEC && targets->program.file && !targets->takes_all)
+        return on_foreign_exec(targets, event);
     return 0;
 }
 
-static int on_new_process(struct tracer *tracer, const struct event *event, struct target *known)
+static int on_new_process(struct targets *targets, const struct event *event, struct target *known)
 {
-    struct target *parent = process_table_by_pid(&tracer->processes, event->parent);
+    struct target *parent = process_table_by_pid(&targets->processes, event->parent);
 
-    /* A rescan may have been quicker than the news. Otherwise the pid has been reused. */
+    /* A rescan may have been quicker than the record. Otherwise the pid has been reused. */
     if (known && known->process && process_alive(known->process))
         return 0;
     if (known)
         mark_dead(known);
-    return parent && !tracer->takes_all ? on_fork(tracer, event, parent)
-                                        : on_untracked(tracer, event);
+    return parent && !targets->takes_all ? on_fork(targets, event, parent)
+                                         : on_untracked(targets, event);
 }
 
-int follow_news(struct tracer *tracer, const struct event *event)
+int follow_sideband(struct targets *targets, const struct event *event)
 {
     if (event->kind == EVENT_DROPPED) {
-        tracer->news_lost = true;
+        targets->sideband_lost = true;
         return 0;
     }
     if (!event->pid)
         return 0;
 
-    struct target *target = process_table_by_pid(&tracer->processes, event->pid);
+    struct target *target = process_table_by_pid(&targets->processes, event->pid);
     if (target && target->died_ns && target->died_ns < event->time_ns)
         target = NULL;
     if (event->kind == EVENT_FORK)
-        return on_new_process(tracer, event, target);
+        return on_new_process(targets, event, target);
     if (!target)
-        return on_untracked(tracer, event);
+        return on_untracked(targets, event);
     if (event->kind == EVENT_EXEC)
-        return on_exec(tracer, event, target);
+        return on_exec(targets, event, target);
     if (event->kind == EVENT_MAPPING && target->space) {
         space_add_mapping(target->space, &event->mapping);
-        target->changed |= target->state == TARGET_WAITING && event->mapping.inode;
+        target->changed |= target->state != TARGET_REFUSED && event->mapping.inode;
     } else if (event->kind == EVENT_THREAD_EXIT) {
         target->check_ns = 0;
         if (!target->process && event->pid == event->tid)
@@ -181,163 +196,175 @@ int follow_news(struct tracer *tracer, const struct event *event)
 }
 
 /* A child that is gone had its parent's mappings. */
-static int add_discovered(struct tracer *tracer, pid_t pid, struct target **target)
+static int add_discovered(struct targets *targets, pid_t pid, struct target **target)
 {
     struct process *process = open_or_null(pid);
-    pid_t parent_pid = process ? 0 : untracked_parent(&tracer->untracked, pid);
-    int err =
-        aim_add(tracer, pid, process, process_table_by_pid(&tracer->processes, parent_pid), target);
+    pid_t parent_pid = process ? 0 : untracked_parent(&targets->untracked, pid);
+    int err = discover_add(targets, pid, process,
+                           process_table_by_pid(&targets->processes, parent_pid), target);
 
     if (err)
         return err;
-    if (!process && tracer->program.file)
-        (*target)->comm = text_format("%.*s", COMM_SIZE - 1, basename(tracer->program.path));
-    untracked_adopt(&tracer->untracked, *target);
+    if (!process && targets->program.file)
+        (*target)->comm = text_format("%.*s", COMM_SIZE - 1, basename(targets->program.path));
+    untracked_adopt(&targets->untracked, *target);
     (*target)->state = TARGET_TRACED;
-    return arm_admit(tracer, *target);
+    return attach_admit(targets, *target);
 }
 
-int follow_record(struct tracer *tracer, const struct event *event, struct target **found)
+int follow_record(struct targets *targets, const struct event *event, struct target **found)
 {
     const struct record_header *header = (const void *)event->data;
-    struct target *target = process_table_by_tgid(&tracer->processes, header->tgid);
+    struct target *target = process_table_by_tgid(&targets->processes, header->tgid);
     int err = 0;
 
     if (!target || target->pid != event->pid)
-        target = process_table_by_pid(&tracer->processes, event->pid);
-    if (target && target->died_ns && target->died_ns < event->time_ns && tracer->takes_all)
+        target = process_table_by_pid(&targets->processes, event->pid);
+    if (target && target->died_ns && target->died_ns < event->time_ns && targets->takes_all)
         target = NULL;
-    if (!target && tracer->takes_all && event->pid != getpid())
-        err = add_discovered(tracer, event->pid, &target);
+    if (!target && targets->takes_all && event->pid != getpid())
+        err = add_discovered(targets, event->pid, &target);
     *found = !err && target && target->state != TARGET_BYSTANDER ? target : NULL;
     if (!*found)
-        arm_mark(tracer, header->tgid, PROCESS_IGNORED);
+        attach_mark(targets, header->tgid, PROCESS_IGNORED);
     else if (target->tgid != header->tgid)
-        err = process_table_bind(&tracer->processes, target, header->tgid);
+        err = process_table_bind(&targets->processes, target, header->tgid);
     return err;
 }
 
-static bool is_own(const struct target *target)
+/* Probes stop when their owner threads exit. */
+static void reattach_if_orphaned(struct targets *targets, struct target *target,
+                                 struct deployment *deployment)
 {
-    const struct deployment *deployment = target->deployment;
-
-    return deployment && deployment->probes && process_pid(deployment->process) == target->pid;
-}
-
-/* Probes stop with the threads that they hang on. */
-static void check(struct tracer *tracer, struct target *target)
-{
-    if (!process_alive(target->process)) {
-        mark_dead(target);
+    if (!deployment->probes || process_pid(deployment->process) != target->pid ||
+        !probe_set_orphaned(deployment->probes))
         return;
-    }
-    if (!is_own(target) || !probe_set_orphaned(target->deployment->probes))
-        return;
-    int err = deployment_reattach(target->deployment);
+    int err = deployment_reattach(deployment);
     if (!process_alive(target->process)) {
         mark_dead(target);
     } else if (err) {
         log_warning("%s (pid %d) is no longer traced: %s", target->comm, target->pid, error_text());
-        tracer->losses.counts[LOSS_UNTRACED_PROCESSES]++;
+        targets->missed.untraced_processes++;
     } else {
-        tracer->losses.counts[LOSS_PROBE_GAPS]++;
+        targets->missed.probe_gaps++;
     }
 }
 
-static int retire_dead(struct tracer *tracer)
+static void check(struct targets *targets, struct target *target)
+{
+    if (!process_alive(target->process))
+        mark_dead(target);
+    for (size_t i = 0; !target->died_ns && i < target->deployment_count; i++)
+        reattach_if_orphaned(targets, target, target->deployments[i]);
+}
+
+static void forget_aggregates(struct table *aggregates, const struct table *tgids)
+{
+    for (struct aggregate *each = table_first(aggregates), *next; each; each = next) {
+        next = table_next(each);
+        if (table_get(tgids, table_key(each, NULL), sizeof(uint32_t)))
+            table_remove(aggregates, each);
+    }
+}
+
+static int retire_dead(struct targets *targets)
 {
     struct table tgids = {0};
     bool any = false;
     int err = 0;
 
-    for (struct target *target = tracer->processes.first; !err && target; target = target->next) {
-        if (!target->died_ns || target->died_ns > tracer->drained_ns)
+    for (struct target *target = targets->processes.first; !err && target; target = target->next) {
+        if (!target->died_ns || target->died_ns > targets->drained_ns)
             continue;
         if (target->tgid && !table_count(&tgids))
-            err = tracer_collect(tracer);
+            err = targets_collect(targets);
         any = true;
-        if (!err && tracer->tool->flush)
-            err = tracer->tool->flush(tracer, target);
-        if (!err && process_table_by_tgid(&tracer->processes, target->tgid) == target &&
+        if (!err)
+            err = targets_flush(targets, target);
+        if (!err && process_table_by_tgid(&targets->processes, target->tgid) == target &&
             !table_put(&tgids, &target->tgid, sizeof(target->tgid), 1))
             err = error_no_memory();
     }
     if (!err && table_count(&tgids)) {
-        err = maps_forget(tracer->maps, &tgids);
-        aggregates_forget(&tracer->totals, &tgids);
+        err = maps_forget(targets->registry.maps, &tgids);
+        forget_aggregates(&targets->aggregates, &tgids);
     }
     if (any)
-        process_table_remove_dead(&tracer->processes, tracer->drained_ns);
+        process_table_remove_dead(&targets->processes, targets->drained_ns);
     table_clear(&tgids);
     return err;
 }
 
-/* Whatever it ran, no probe was there to see it, unless it is what the inherited ones are in. */
-static void count_if_missed(struct tracer *tracer, struct target *target)
+/* A process that was never planned had no probes, unless its inherited ones still applied. */
+static void count_if_missed(struct targets *targets, struct target *target)
 {
-    const struct deployment *kept = target->deployment;
+    const struct deployment *kept = target->deployment_count ? target->deployments[0] : NULL;
 
     if (target->state != TARGET_WAITING || !target->changed)
         return;
     target->changed = false;
     if (!kept || !target_module(target, kept->plan.sites[0].at.module.file))
-        tracer->losses.counts[LOSS_LATE_PROCESSES]++;
+        targets->missed.late_processes++;
 }
 
-static int tend(struct tracer *tracer, struct target *target, uint64_t now_ns)
+static int tend(struct targets *targets, struct target *target, uint64_t now_ns)
 {
-    /* Without a handle, the news of its exit is all there is, and that has been read by now. */
+    /* Without a handle, only the record of its exit can tell, and that has been read by now. */
     if (!target->process && target->pid && target->check_ns && target->check_ns < now_ns)
         mark_dead(target);
     if (!target->died_ns && target->check_ns < now_ns) {
         target->check_ns = now_ns + CHECK_EVERY_NS;
         if (target->process)
-            check(tracer, target);
+            check(targets, target);
     }
     if (target->died_ns)
-        count_if_missed(tracer, target);
-    else if (target->state == TARGET_WAITING && target->changed && target->process)
-        return aim_try(tracer, target, 0);
-    return 0;
+        count_if_missed(targets, target);
+    if (target->died_ns || !target->changed || !target->process)
+        return 0;
+    if (target->state == TARGET_WAITING)
+        return attach_or_skip(targets, target, 0);
+    return target->state == TARGET_TRACED && target->deployment_count
+               ? attach_new_files(targets, target)
+               : 0;
 }
 
-int follow_upkeep(struct tracer *tracer)
+int follow_upkeep(struct targets *targets)
 {
     uint64_t now_ns = clock_now_ns();
     int err = 0;
 
-    for (struct target *target = tracer->processes.first; !err && target; target = target->next)
-        err = tend(tracer, target, now_ns);
-    if (err || now_ns - tracer->retired_ns < RETIRE_EVERY_NS || follow_done(tracer))
+    for (struct target *target = targets->processes.first; !err && target; target = target->next)
+        err = tend(targets, target, now_ns);
+    if (err || now_ns - targets->retired_ns < RETIRE_EVERY_NS || follow_done(targets))
         return err;
-    if (tracer->news_lost)
-        err = aim_rescan(tracer);
-    tracer->news_lost = false;
-    err = err ? err : retire_dead(tracer);
-    tracer->retired_ns = clock_now_ns();
+    if (targets->sideband_lost)
+        err = discover_rescan(targets);
+    targets->sideband_lost = false;
+    err = err ? err : retire_dead(targets);
+    targets->retired_ns = clock_now_ns();
     return err;
 }
 
-void follow_conclude(struct tracer *tracer)
+void follow_conclude(struct targets *targets)
 {
-    for (struct target *target = tracer->processes.first; target; target = target->next)
-        count_if_missed(tracer, target);
+    for (struct target *target = targets->processes.first; target; target = target->next)
+        count_if_missed(targets, target);
 }
 
-bool follow_done(const struct tracer *tracer)
+bool follow_done(const struct targets *targets)
 {
-    if (tracer->takes_all || tracer->program.file)
+    if (targets->takes_all || targets->program.file)
         return false;
     /* A fork just before an exit may still be on its way. */
-    for (const struct target *target = tracer->processes.first; target; target = target->next) {
+    for (const struct target *target = targets->processes.first; target; target = target->next) {
         if (target->state != TARGET_BYSTANDER &&
-            (!target->died_ns || target->died_ns > tracer->drained_ns))
+            (!target->died_ns || target->died_ns > targets->drained_ns))
             return false;
     }
     return true;
 }
 
-bool follow_is_urgent(const struct tracer *tracer)
+bool follow_is_urgent(const struct targets *targets)
 {
-    return tracer->config->children || (tracer->program.file && !tracer->takes_all);
+    return targets->selection.children || (targets->program.file && !targets->takes_all);
 }

@@ -2,33 +2,34 @@
 
 #include <stdlib.h>
 
+#include "compat/util/array.h"
 #include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/text.h"
 
 static bool index_put(struct table *index, uint32_t key, struct target *target)
 {
-    struct target **slot = table_put(index, &key, sizeof(key), sizeof(struct target *));
+    struct target **entry = table_put(index, &key, sizeof(key), sizeof(struct target *));
 
-    if (slot)
-        *slot = target;
-    return slot;
+    if (entry)
+        *entry = target;
+    return entry;
 }
 
 static struct target *index_get(const struct table *index, uint32_t key)
 {
-    struct target **slot = table_get(index, &key, sizeof(key));
+    struct target **entry = table_get(index, &key, sizeof(key));
 
-    return slot ? *slot : NULL;
+    return entry ? *entry : NULL;
 }
 
 /* A newer process may have taken the id over. */
 static void index_remove(struct table *index, uint32_t key, const struct target *target)
 {
-    struct target **slot = table_get(index, &key, sizeof(key));
+    struct target **entry = table_get(index, &key, sizeof(key));
 
-    if (slot && *slot == target)
-        table_remove(index, slot);
+    if (entry && *entry == target)
+        table_remove(index, entry);
 }
 
 struct target *process_table_add(struct process_table *processes, pid_t pid,
@@ -71,7 +72,7 @@ static void target_free(struct process_table *processes, struct target *target)
     index_remove(&processes->by_pid, target->pid, target);
     index_remove(&processes->by_tgid, target->tgid, target);
     target_set_tracee(target, NULL, NULL);
-    deployment_close(target->deployment);
+    target_close_deployments(target);
     if (target->space)
         space_close(target->space);
     if (target->process)
@@ -100,6 +101,39 @@ void process_table_clear(struct process_table *processes)
     process_table_remove_dead(processes, 1);
     table_clear(&processes->by_pid);
     table_clear(&processes->by_tgid);
+}
+
+int target_add_deployment(struct target *target, struct deployment *deployment)
+{
+    struct deployment **entry = array_push(target->deployments, target->deployment_count);
+
+    if (!entry) {
+        deployment_close(deployment);
+        return error_no_memory();
+    }
+    *entry = deployment;
+    return 0;
+}
+
+void target_close_deployments(struct target *target)
+{
+    while (target->deployment_count)
+        deployment_close(target->deployments[--target->deployment_count]);
+    free(target->deployments);
+    target->deployments = NULL;
+}
+
+bool target_is_probed_in(const struct target *target, const struct elf_file *file)
+{
+    for (size_t i = 0; i < target->deployment_count; i++) {
+        const struct plan *plan = &target->deployments[i]->plan;
+
+        for (size_t j = 0; j < plan->count; j++) {
+            if (plan->sites[j].at.module.file == file)
+                return true;
+        }
+    }
+    return false;
 }
 
 void tracee_free(const struct runtime *runtime, struct tracee *tracee)

@@ -1,4 +1,4 @@
-/* The processes of a run. */
+/* One process of a run, and the table that holds them all. */
 #pragma once
 
 #include "compat/util/table.h"
@@ -20,13 +20,16 @@ struct target {
     struct space *space;
 
     enum target_state state;
-    struct deployment *deployment; /* whose user probes fire in it, or NULL */
+    /* The user probes that fire in it: for its files at first, then for those mapped later. */
+    struct deployment **deployments;
+    size_t deployment_count;
     const struct runtime *runtime;
     struct tracee *tracee;
 
     bool changed; /* it has mapped files that no plan has seen */
     bool counted;
     uint64_t check_ns; /* when to look whether it is alive */
+    uint64_t plan_after_ns;
     uint64_t died_ns;
     uint64_t cpu_ns;
 };
@@ -46,6 +49,11 @@ struct target *process_table_by_tgid(const struct process_table *processes, uint
 /* Removes and frees the targets that died at or before this time. */
 void process_table_remove_dead(struct process_table *processes, uint64_t died_ns);
 void process_table_clear(struct process_table *processes);
+
+/* Takes over the deployment, even on failure. */
+int target_add_deployment(struct target *target, struct deployment *deployment);
+void target_close_deployments(struct target *target);
+bool target_is_probed_in(const struct target *target, const struct elf_file *file);
 
 void tracee_free(const struct runtime *runtime, struct tracee *tracee);
 /* Replaces the target's tracee, which may be NULL. */

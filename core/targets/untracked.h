@@ -1,7 +1,7 @@
 /*
- * What perf has told of processes that are no targets yet. When every process is traced, a
- * short-lived one is gone by the time its first hit is read, and this is all that can name its
- * stack.
+ * The names and mappings that perf has reported for processes that are not targets yet. When every
+ * process is traced, a short-lived one is gone by the time its first hit is read, and only these
+ * can name its stack.
  */
 #pragma once
 
