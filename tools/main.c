@@ -129,8 +129,9 @@ static int dispatch(char **argv)
         if ((*command)->alias && !strcmp((*command)->alias, program))
             return run_command(*command, program, argv + 1);
     if (!first)
-        return usage_error("name a subcommand (gc, alloc, calls, slow, doctor, list or cleanup); "
-                           "'oldtrace --help' tells what they do");
+        return usage_error(
+            "name a subcommand (stacks, gc, alloc, calls, slow, doctor, list or cleanup); "
+            "'oldtrace --help' tells what they do");
     if (!strcmp(first, "--generate"))
         return generate(argv[2] ?: "");
     if (!options_has_choice("--help|-h|help", first))

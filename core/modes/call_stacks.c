@@ -117,7 +117,25 @@ static bool is_past_end(const char *place)
     return *end == '/' && offset == strtoul(end + 1, NULL, 16);
 }
 
-/* Lines are "[<ADDRESS>] NAME+OFFSET/SIZE". The scheduler's own functions are left out of them. */
+/* Lines are "[<ADDRESS>] NAME+OFFSET/SIZE". Returns the next name, and leaves *text at its "+". */
+static const char *next_kernel_function(const char **text)
+{
+    while ((*text = strstr(*text, "] "))) {
+        const char *name = *text + strlen("] ");
+
+        *text = name + strcspn(name, "+\n");
+        if (**text == '+')
+            return text_intern(name, *text - name);
+    }
+    return NULL;
+}
+
+void call_stack_parse_kernel(const char *text, struct stack *stack)
+{
+    for (const char *name; (name = next_kernel_function(&text));)
+        stack_push_name(stack, FRAME_KERNEL, name);
+}
+
 void call_stack_kernel_running(const struct maps *maps, const struct site *site,
                                const struct call *call, const char *text, struct stack *stack)
 {
@@ -126,13 +144,8 @@ void call_stack_kernel_running(const struct maps *maps, const struct site *site,
 
     stack->depth = 0;
     stack->truncated = false;
-    for (const char *line = text; (line = strstr(line, "] "));) {
-        line += strlen("] ");
-        size_t length = strcspn(line, "+\n");
-        if (line[length] != '+')
-            continue;
-        const char *name = text_intern(line, length);
-        stopped = is_trampoline(name) || is_past_end(line + length);
+    for (const char *name; (name = next_kernel_function(&text));) {
+        stopped = is_trampoline(name) || is_past_end(text);
         if (!stopped) {
             stack_push_name(stack, FRAME_KERNEL, name);
             continue;

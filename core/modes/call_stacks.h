@@ -14,3 +14,5 @@ void call_stack_kernel_running(const struct maps *maps, const struct site *site,
                                const struct call *call, const char *text, struct stack *stack);
 /* Whether kernel stacks must be taken at each entry, because those at a return are cut short. */
 bool call_stack_kernel_needs_entry(void);
+/* Pushes the frames in the text of /proc/PID/stack, which leaves out the scheduler's own. */
+void call_stack_parse_kernel(const char *text, struct stack *stack);

@@ -2,7 +2,11 @@
 
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
+#include <time.h>
 
+#include "compat/kernel/features.h"
+#include "compat/kernel/host.h"
+#include "compat/kernel/kernel_version.h"
 #include "compat/util/array.h"
 
 /* The tid, the time and the identifier end every record that is not a sample. */
@@ -44,6 +48,27 @@ static const char *take_string(struct reader *reader)
     return (const char *)reader->at;
 }
 
+struct perf_event_attr event_timer_attributes(uint64_t period_ns, size_t stack_bytes,
+                                              bool kernel_stacks)
+{
+    return (struct perf_event_attr){
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_CPU_CLOCK,
+        .sample_period = period_ns,
+        .sample_type = EVENT_STAMP | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER |
+                       (kernel_stacks ? PERF_SAMPLE_CALLCHAIN : 0),
+        .sample_regs_user = EVENT_USER_REGISTERS,
+        .sample_stack_user = stack_bytes & ~(sizeof(uint64_t) - 1),
+        .exclude_callchain_user = 1,
+        .exclude_idle = 1,
+        .wakeup_events = 1,
+        .disabled = 1,
+        .sample_id_all = 1,
+        .use_clockid = 1,
+        .clockid = CLOCK_MONOTONIC,
+    };
+}
+
 uint64_t event_time(const struct perf_event_header *record)
 {
     const uint64_t *words = (const uint64_t *)record;
@@ -77,6 +102,19 @@ static void decode_user_stack(struct reader *reader, struct event *event)
     event->has_user_stack = true;
 }
 
+/* Before Linux 4.15 a system call does not save the registers that C code preserves. */
+static void forget_unsaved_registers(struct stack_copy *copy)
+{
+    const unsigned long long *value = copy->registers.value;
+    bool in_system_call = value[CPU_CX] == value[CPU_IP];
+
+    if (!in_system_call || (features_allow(4, 15) && host_kernel_code() >= kernel_code(4, 15, 0)))
+        return;
+    copy->only_sp_and_ip = true;
+    copy->registers =
+        (struct registers){.value = {[CPU_SP] = value[CPU_SP], [CPU_IP] = value[CPU_IP]}};
+}
+
 static void decode_sample(struct reader *reader, uint64_t sample_type, struct event *event)
 {
     take64(reader);
@@ -88,14 +126,22 @@ static void decode_sample(struct reader *reader, uint64_t sample_type, struct ev
         event->kernel_frames = take(reader, event->kernel_depth * sizeof(uint64_t));
     }
 
-    uint64_t size = take32(reader);
-    const void *data = take(reader, size);
-    memset(event->data, 0, sizeof(event->data));
-    if (data)
-        memcpy(event->data, data, size < sizeof(event->data) ? size : sizeof(event->data));
+    event->kind = sample_type & PERF_SAMPLE_RAW ? EVENT_RECORD : EVENT_SAMPLE;
+    if (event->kind == EVENT_RECORD) {
+        uint64_t size = take32(reader);
+        const void *data = take(reader, size);
+
+        memset(event->data, 0, sizeof(event->data));
+        if (data)
+            memcpy(event->data, data, size < sizeof(event->data) ? size : sizeof(event->data));
+    }
     if (sample_type & PERF_SAMPLE_REGS_USER)
         decode_user_stack(reader, event);
-    event->kind = EVENT_RECORD;
+    if (event->kind == EVENT_SAMPLE && event->has_user_stack) {
+        event->user_stack.tid = event->tid;
+        event->user_stack.current = true;
+        forget_unsaved_registers(&event->user_stack);
+    }
 }
 
 static void decode_mapping(struct reader *reader, struct event *event)

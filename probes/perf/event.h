@@ -6,8 +6,9 @@
 #include "compat/proc/process.h"
 #include "symbolize/unwind/stack.h"
 
-#define EVENT_SAMPLE_TYPE                                                                          \
-    (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW)
+/* What every record of every ring holds. */
+#define EVENT_STAMP (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
+#define EVENT_SAMPLE_TYPE (EVENT_STAMP | PERF_SAMPLE_RAW)
 /* In perf's numbering: AX to IP, and R8 to R15. */
 #define EVENT_USER_REGISTERS 0xff01ffULL
 #define EVENT_DATA_WORDS 24
@@ -15,6 +16,7 @@
 enum event_kind {
     EVENT_OTHER,
     EVENT_RECORD, /* from a BPF program */
+    EVENT_SAMPLE, /* from a timer */
     EVENT_FORK,   /* a new process, not a new thread */
     EVENT_EXEC,
     EVENT_MAPPING,
@@ -39,6 +41,10 @@ struct event {
     struct mapping mapping;
     uint64_t dropped;
 };
+
+/* A timer that takes a thread's registers and stack after each period of its time on a CPU. */
+struct perf_event_attr event_timer_attributes(uint64_t period_ns, size_t stack_bytes,
+                                              bool kernel_stacks);
 
 uint64_t event_time(const struct perf_event_header *record);
 uint64_t event_sample_id(const struct perf_event_header *record);

@@ -404,10 +404,15 @@ const struct module *space_module(struct space *space, size_t index)
     return index < space->listed_count ? space->listed[index] : NULL;
 }
 
+const struct region *space_known_region(const struct space *space, uint64_t address)
+{
+    return region_overlapping(space, address, address + 1);
+}
+
 /* perf reports no mapping that mremap moved, and none while its ring is full. */
 const struct region *space_region_at(struct space *space, uint64_t address)
 {
-    const struct region *region = region_overlapping(space, address, address + 1);
+    const struct region *region = space_known_region(space, address);
 
     if (region || !space->process || address < PAGE_SIZE)
         return region;
@@ -417,7 +422,7 @@ const struct region *space_region_at(struct space *space, uint64_t address)
     read_mappings(space, true);
     space->next_search_ns =
         start_ns + SEARCH_PAUSE_MS * NS_PER_MS + SEARCH_PAUSE_FACTOR * (clock_now_ns() - start_ns);
-    return region_overlapping(space, address, address + 1);
+    return space_known_region(space, address);
 }
 
 const struct module *space_module_at(struct space *space, uint64_t address)
@@ -453,4 +458,16 @@ void *space_unwinder_state(struct space *space, const struct unwinder *unwinder)
             return space->unwinder_states[i];
     }
     return NULL;
+}
+
+int space_list_coroutines(struct space *space, coroutine_fn visit, void *context)
+{
+    int err = 0;
+
+    space_open_unwinders(space);
+    for (size_t i = 0; !err && language_unwinders[i]; i++) {
+        if (space->unwinder_states[i] && language_unwinders[i]->list_coroutines)
+            err = language_unwinders[i]->list_coroutines(space->unwinder_states[i], visit, context);
+    }
+    return err;
 }

@@ -24,17 +24,16 @@ const struct module *space_module_at(struct space *space, uint64_t address);
 const struct module *space_find_module(struct space *space, const char *lib);
 
 /*
- * Pushes the names at one address of a stack that was walked elsewhere, inlined Go functions first.
- * Every address but the innermost is a return address. False, with the stack marked as cut, if the
- * stack is full or the address is no caller (unmapped, or a uretprobe's trampoline).
+ * Pushes the frames at one address of a stack that was walked elsewhere, inlined functions first.
+ * Every address but the innermost is a return address. False, with the stack marked as truncated,
+ * if the stack is full or the address is no caller (unmapped, or a uretprobe's trampoline).
  */
 bool space_push_frame(struct space *space, uint64_t address, bool is_return, struct stack *stack);
 
-/*
- * Unwinds and names native, Go and Java frames. It appends them: set stack->depth and stack->cut
- * first.
- */
+/* Unwinds and names the frames of every kind, and appends them to the stack. */
 void space_unwind(struct space *space, const struct stack_copy *copy, struct stack *stack);
+/* Visits the coroutines of each runtime that can list them. */
+int space_list_coroutines(struct space *space, coroutine_fn visit, void *context);
 
 /* What this unwinder keeps for the process, or NULL if its runtime is not mapped. */
 void *space_unwinder_state(struct space *space, const struct unwinder *unwinder);

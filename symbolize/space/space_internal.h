@@ -43,5 +43,7 @@ struct space {
 
 /* NULL if no code is known there. Valid until the next call on the space. */
 const struct region *space_region_at(struct space *space, uint64_t address);
+/* The same, but it does not look for mappings that are new. */
+const struct region *space_known_region(const struct space *space, uint64_t address);
 /* Opens the unwinders of the runtimes that have been mapped since the last call. */
 void space_open_unwinders(struct space *space);

@@ -1,31 +1,74 @@
 /* Names for addresses, and the walk through a copied stack. */
 #include <inttypes.h>
+#include <sys/user.h>
 
+#include "compat/util/table.h"
 #include "compat/util/text.h"
 #include "symbolize/space/space_internal.h"
+#include "symbolize/space/x86_frames.h"
 #include "symbolize/unwind/frame_info.h"
+
+enum {
+    /* A JIT makes new addresses without end, and a name is never freed. */
+    MAX_ADDRESS_NAMES = 4096,
+    /* Only a thread's outermost functions keep this much in a frame, and their callers stay. */
+    HUGE_FRAME_BYTES = 128 << 10,
+    MAX_FRAME_POINTER_SEARCH = 2 << 20,
+    MAX_FRAME_POINTER_TRIES = 32,
+};
+
+/* The copy of a stack, and the page of the process that was last read to extend it. */
+struct live_stack {
+    struct stack_copy copy;
+    struct process *process;
+    bool readable;
+    uint64_t page_address;
+    uint8_t page[PAGE_SIZE];
+};
 
 struct walk {
     struct space *space;
     const struct stack_copy *copy;
+    struct live_stack *live;
     struct stack *stack;
     struct registers frame;
-    bool
-        is_return; /* the frame's IP follows a call, which may be its function's last instruction */
+    bool is_return; /* the IP follows a call, which may be its function's last instruction */
 };
+
+static bool read_live(const struct stack_copy *copy, uint64_t address, uint64_t *word)
+{
+    struct live_stack *live = (struct live_stack *)copy;
+    uint64_t page_address = address & PAGE_MASK, sp = copy->registers.value[CPU_SP];
+
+    /* What lies just below the stack pointer has been popped, and may be overwritten by now. */
+    if (!live->readable || !page_address || address % sizeof(*word) ||
+        (address < sp && sp - address < PAGE_SIZE))
+        return false;
+    if (page_address != live->page_address) {
+        bool failed = process_read(live->process, page_address, live->page, PAGE_SIZE);
+
+        live->page_address = failed ? 0 : page_address;
+        if (failed)
+            return false;
+    }
+    memcpy(word, live->page + (address - page_address), sizeof(*word));
+    return true;
+}
 
 static const char *name_without_file(struct space *space, const struct region *region,
                                      uint64_t address)
 {
+    static struct table named_addresses;
     const char *name = space->perf_map ? perf_map_name(space->perf_map, address) : NULL;
+    const char *place = !region ? "[unknown]" : *region->path ? basename(region->path) : "[anon]";
 
     if (name)
         return name;
-    return text_format("%s+%#" PRIx64,
-                       !region         ? "[unknown]"
-                       : *region->path ? basename(region->path)
-                                       : "[anon]",
-                       region ? address - region->origin : address);
+    if (table_count(&named_addresses) < MAX_ADDRESS_NAMES)
+        table_put(&named_addresses, &address, sizeof(address), 0);
+    if (!table_get(&named_addresses, &address, sizeof(address)))
+        return text_format("%s", place);
+    return text_format("%s+%#" PRIx64, place, region ? address - region->origin : address);
 }
 
 static const struct frame_info *info_in(const struct region *region, uint64_t address)
@@ -35,8 +78,7 @@ static const struct frame_info *info_in(const struct region *region, uint64_t ad
     return module ? frame_info_at(module->file, address - module->bias) : NULL;
 }
 
-/* The trampoline is the first byte of its page, so the address before it is in no region of ours.
- */
+/* A uretprobe's trampoline is the first byte of its page, so it must be looked up as it is. */
 static const struct region *caller_region(struct space *space, uint64_t return_address)
 {
     const struct region *region = space_region_at(space, return_address);
@@ -96,12 +138,22 @@ static enum frame_step follow_frame_pointer(struct walk *walk)
     return walk->frame.value[CPU_IP] ? step : STEP_FAILED;
 }
 
+static enum frame_step apply_rule(struct walk *walk, const struct frame_rule *rule)
+{
+    const struct register_rule *ip = &rule->registers[0];
+    uint64_t size = walk->frame.value[ip->base] + ip->offset - walk->frame.value[CPU_SP];
+
+    if (walk->live->process && (int64_t)size >= HUGE_FRAME_BYTES)
+        walk->live->readable = true;
+    return frame_rule_apply(rule, walk->copy, &walk->frame);
+}
+
 static enum frame_step leave_frame(struct walk *walk, const struct module *module,
                                    const struct frame_info *info, uint64_t address)
 {
     switch (info ? info->method : CALLER_BY_FRAME_POINTER) {
     case CALLER_BY_RULE:
-        return frame_rule_apply(&info->rule, walk->copy, &walk->frame);
+        return apply_rule(walk, &info->rule);
     case CALLER_BY_EXPRESSION:
         return frame_step_slowly(module->file, &info->entry, address - module->bias, walk->copy,
                                  &walk->frame);
@@ -166,18 +218,90 @@ static enum frame_step step(struct walk *walk)
     return result;
 }
 
+/* Steps while it can. Leaves the walk at the frame that it could not leave, if there is one. */
+static enum frame_step walk_on(struct walk *walk, size_t *depth_before)
+{
+    for (;;) {
+        struct walk before = *walk;
+
+        *depth_before = walk->stack->depth;
+        enum frame_step result = step(walk);
+        if (result == STEP_FAILED)
+            *walk = before;
+        if (result != STEP_TO_CALLER)
+            return result;
+    }
+}
+
+/* function is 0 if any callee will do. */
+static bool may_return_to(struct space *space, uint64_t address, uint64_t function)
+{
+    const struct region *region = space_known_region(space, address);
+    uint64_t callee;
+
+    if (!region || !region->module)
+        return region != NULL;
+    return x86_call_ends_at(region->module->file, address - region->module->bias, &callee) &&
+           (!callee || !function || callee + region->module->bias == function);
+}
+
+/*
+ * The walk has stopped at a frame that needs bp, which no function further in has saved. bp points
+ * to the word below the frame's return address. The prologue tells where that is, unless the
+ * function has used alloca; then it is further up, among locals that may hold stale return
+ * addresses. A place is accepted if its call fits and the walk from there reaches the stack's end.
+ */
+static enum frame_step search_frame_pointer(const struct walk *stopped, size_t depth)
+{
+    uint64_t address = stopped->frame.value[CPU_IP] - stopped->is_return;
+    const struct module *module = space_module_at(stopped->space, address);
+    uint64_t first = stopped->frame.value[CPU_SP], function = 0, size, word;
+    struct stack *stack = stopped->stack;
+    size_t stopped_depth = stack->depth, ignored;
+    int tries = 0;
+
+    if (module && !elf_file_frame_range(module->file, address - module->bias, &function, &size)) {
+        first += x86_fixed_frame_size(module->file, function);
+        function += module->bias;
+    }
+    for (uint64_t bp = first;
+         bp - first < MAX_FRAME_POINTER_SEARCH && tries < MAX_FRAME_POINTER_TRIES &&
+         stack_copy_word(stopped->copy, bp + sizeof(word), &word);
+         bp += sizeof(word)) {
+        if (!may_return_to(stopped->space, word, bp == first ? 0 : function))
+            continue;
+
+        struct walk walk = *stopped;
+        walk.frame.value[CPU_BP] = bp;
+        stack->depth = depth;
+        tries++;
+        if (walk_on(&walk, &ignored) == STEP_OUTERMOST)
+            return STEP_OUTERMOST;
+        if (stack->depth == STACK_MAX_FRAMES)
+            return STEP_FAILED;
+    }
+    stack->depth = stack->depth < stopped_depth ? stack->depth : stopped_depth;
+    return STEP_FAILED;
+}
+
 void space_unwind(struct space *space, const struct stack_copy *copy, struct stack *stack)
 {
-    struct walk walk = {.space = space, .copy = copy, .stack = stack, .frame = copy->registers};
-    enum frame_step result;
+    struct live_stack live;
+    struct walk walk = {space, &live.copy, &live, stack, copy->registers, false};
+    size_t depth;
 
+    live.copy = *copy;
+    live.copy.read_live = read_live;
+    live.process = space->process;
+    live.readable = space->process && copy->current;
+    live.page_address = 0;
     space_open_unwinders(space);
-    do
-        result = step(&walk);
-    while (result == STEP_TO_CALLER);
+    enum frame_step result = walk_on(&walk, &depth);
+    if (result == STEP_FAILED && copy->only_sp_and_ip && !walk.frame.value[CPU_BP])
+        result = search_frame_pointer(&walk, depth);
     stack->truncated |= result == STEP_FAILED;
     for (size_t i = 0; copy->tid && language_unwinders[i]; i++) {
         if (space->unwinder_states[i] && language_unwinders[i]->merge)
-            language_unwinders[i]->merge(space->unwinder_states[i], copy, stack);
+            language_unwinders[i]->merge(space->unwinder_states[i], walk.copy, stack);
     }
 }

@@ -18,6 +18,11 @@ struct stack_copy {
     pid_t tid; /* in oldtrace's pid namespace; 0 if it is not known */
     /* The script frames that BPF captured with it. With NULL, the live thread is read. */
     const struct script_capture *script;
+    bool only_sp_and_ip; /* the other registers are unknown, and 0 */
+    /* The thread is still about where it was, so what the copy lacks can be read from it. */
+    bool current;
+    /* Set while it is being unwound: reads a word that the copy lacks. */
+    bool (*read_live)(const struct stack_copy *copy, uint64_t address, uint64_t *word);
 };
 
 enum frame_kind {
@@ -49,7 +54,7 @@ static inline bool stack_copy_word(const struct stack_copy *copy, uint64_t addre
     uint64_t offset = address - copy->registers.value[CPU_SP];
 
     if (copy->size < sizeof(*word) || offset > copy->size - sizeof(*word))
-        return false;
+        return copy->read_live && copy->read_live(copy, address, word);
     memcpy(word, copy->bytes + offset, sizeof(*word));
     return true;
 }

@@ -13,6 +13,18 @@
 #include "symbolize/elf/module.h"
 #include "symbolize/unwind/frame_rule.h"
 
+/* A runtime's own kind of thread, such as a goroutine. */
+struct coroutine {
+    const char *kind; /* "goroutine" */
+    uint64_t id;
+    const char *state; /* interned: "running", or the runtime's reason for the wait */
+    /* The thread that is running it, in the process's own pid namespace; or 0. */
+    pid_t inner_tid;
+    struct registers registers; /* without a thread: where it will resume */
+};
+
+typedef int (*coroutine_fn)(void *context, const struct coroutine *coroutine);
+
 struct unwinder {
     /* True if this file holds the runtime. It is asked of every file, so it must be cheap. */
     bool (*detect)(const struct module *module);
@@ -40,4 +52,7 @@ struct unwinder {
     void (*merge)(void *state, const struct stack_copy *copy, struct stack *stack);
     /* For BPF to capture script frames by. NULL if they cannot be read, or not yet. */
     const struct script_layout *(*layout)(void *state);
+
+    /* Optional. Visits each live coroutine, and stops at the first error. */
+    int (*list_coroutines)(void *state, coroutine_fn visit, void *context);
 };

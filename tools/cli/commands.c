@@ -3,8 +3,8 @@
 #include <string.h>
 
 const struct command *const commands[] = {
-    &command_gc,     &command_alloc, &command_calls,   &command_slow,
-    &command_doctor, &command_list,  &command_cleanup, NULL,
+    &command_stacks, &command_gc,   &command_alloc,   &command_calls, &command_slow,
+    &command_doctor, &command_list, &command_cleanup, NULL,
 };
 
 #define TRACING(field) offsetof(struct tracing_options, field)

@@ -51,7 +51,7 @@ struct command {
 };
 
 extern const struct command command_gc, command_calls, command_slow, command_alloc, command_doctor,
-    command_list, command_cleanup;
+    command_list, command_cleanup, command_stacks;
 
 /* Ends with NULL. */
 extern const struct command *const commands[];
