@@ -2,9 +2,11 @@
 
 #include <ctype.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <pwd.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "compat/util/array.h"
@@ -85,10 +87,26 @@ int launch_user_find(const char *spec, struct launch_user *user)
     return err || !user->name ? err : add_memberships(user);
 }
 
+/*
+ * A change of user keeps the inheritable capabilities, and the ambient ones too unless it starts
+ * from root. The kernel drops an ambient capability along with its inheritable one.
+ */
+static int drop_capabilities(uid_t uid)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    if (uid == 0 && syscall(SYS_capget, &header, sets))
+        return -1;
+    for (size_t i = 0; i < ARRAY_SIZE(sets); i++)
+        sets[i].inheritable = 0;
+    return (int)syscall(SYS_capset, &header, sets);
+}
+
 int launch_user_become(const struct launch_user *user)
 {
     if (setgroups(user->group_count, user->groups) || setresgid(user->gid, user->gid, user->gid) ||
-        setresuid(user->uid, user->uid, user->uid))
+        setresuid(user->uid, user->uid, user->uid) || drop_capabilities(user->uid))
         return -errno;
     if (user->name && (setenv("HOME", user->home, 1) || setenv("USER", user->name, 1) ||
                        setenv("LOGNAME", user->name, 1)))
