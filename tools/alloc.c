@@ -256,13 +256,18 @@ static int alloc_main(const struct invocation *invocation)
     return status;
 }
 
+static const char *languages(void)
+{
+    return runtime_names(ACTIVITY_ALLOC);
+}
+
 #define FIELD(name) offsetof(struct alloc_options, name)
 
 static const struct option_spec OPTIONS[] = {
     {0, "exe", OPTION_TEXT, FIELD(exe), .value = "PROGRAM",
      .help = "trace every process that runs PROGRAM, now or later"},
     {'l', "language", OPTION_TEXT, FIELD(language), .value = "LANG",
-     .help = "the runtime, if it is not to be detected", .choices = "go|java|c|ruby"},
+     .help = "the runtime, if it is not to be detected", .list_choices = languages},
     {'s', "sample", OPTION_WHOLE, FIELD(sample), .value = "N",
      .help = "see every allocation and record one in N; 1 is exact, and costs the most", .min = 1,
      .max = 1e15},

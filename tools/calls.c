@@ -207,12 +207,16 @@ static int calls_main(const struct invocation *invocation)
     return status ?: tracing_run(&calls.tracing, pids ? operands->items[0] : NULL);
 }
 
+static const char *languages(void)
+{
+    return text_format("%s|none", runtime_names(ACTIVITY_CALLS));
+}
+
 #define FIELD(name) offsetof(struct calls_options, name)
 
 static const struct option_spec OPTIONS[] = {
     {'l', "language", OPTION_TEXT, FIELD(language), .value = "LANG",
-     .help = "the runtime, if it is not to be detected",
-     .choices = "java|python|ruby|php|perl|tcl|none"},
+     .help = "the runtime, if it is not to be detected", .list_choices = languages},
     {'T', "top", OPTION_WHOLE, FIELD(top), .value = "N", .help = "show only the N largest rows",
      .max = 1e9},
     {'L', "latency", OPTION_FLAG, FIELD(latency), .help = "time the calls, and sort by time"},

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "compat/kernel/features.h"
-#include "compat/kernel/host.h"
+#include "compat/kernel/refusal.h"
 #include "compat/util/text.h"
 #include "core/report/json.h"
 #include "probes/attach/probe_set.h"

@@ -267,11 +267,16 @@ static int gc_main(const struct invocation *invocation)
     return status;
 }
 
+static const char *languages(void)
+{
+    return runtime_names(ACTIVITY_GC);
+}
+
 #define FIELD(name) offsetof(struct gc_options, name)
 
 static const struct option_spec OPTIONS[] = {
     {'l', "language", OPTION_TEXT, FIELD(language), .value = "LANG",
-     .help = "the runtime, if it is not to be detected", .choices = "java|python|ruby|node|go"},
+     .help = "the runtime, if it is not to be detected", .list_choices = languages},
     {'m', "milliseconds", OPTION_FLAG, FIELD(milliseconds),
      .help = "show times in milliseconds instead of microseconds"},
     {'M', "minimum", OPTION_FRACTION, FIELD(minimum), .value = "MS",

@@ -6,12 +6,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "compat/kernel/features.h"
+#include "compat/kernel/host.h"
 #include "compat/util/array.h"
 #include "compat/util/suggest.h"
 #include "compat/util/text.h"
 #include "symbolize/elf/elf_file.h"
 #include "tools/cli/help.h"
+#include "tools/subcommands.h"
 
 static void do_nothing(int number)
 {
@@ -43,7 +44,7 @@ static int limit_kernel(const char *version)
         return usage_error("--as-kernel takes a version such as 4.19, not '%s'", version);
     if (major < 4 || (major == 4 && minor < 5))
         return usage_error("oldtrace needs Linux 4.5; give --as-kernel 4.5 or later");
-    features_limit(major, minor);
+    host_limit_version(major, minor);
     return 0;
 }
 
@@ -107,14 +108,23 @@ static int run_subcommand(const char *name, char **arguments)
 static int generate(const char *what)
 {
     if (!strcmp(what, "man"))
-        manual_print();
+        manual_print(commands);
     else if (!strcmp(what, "bash"))
-        completion_print_bash();
+        completion_print_bash(commands);
     else if (!strcmp(what, "zsh"))
-        completion_print_zsh();
+        completion_print_zsh(commands);
     else
         return usage_error("--generate takes man, bash or zsh, not '%s'", what);
     return 0;
+}
+
+static const char *command_names(void)
+{
+    const char *names = commands[0]->name;
+
+    for (const struct command *const *command = commands + 1; *command; command++)
+        names = text_format("%s%s%s", names, command[1] ? ", " : " or ", (*command)->name);
+    return names;
 }
 
 static int dispatch(char **argv)
@@ -129,16 +139,15 @@ static int dispatch(char **argv)
         if ((*command)->alias && !strcmp((*command)->alias, program))
             return run_command(*command, program, argv + 1);
     if (!first)
-        return usage_error(
-            "name a subcommand (stacks, gc, alloc, calls, slow, doctor, list or cleanup); "
-            "'oldtrace --help' tells what they do");
+        return usage_error("name a subcommand (%s); 'oldtrace --help' tells what they do",
+                           command_names());
     if (!strcmp(first, "--generate"))
         return generate(argv[2] ?: "");
     if (!options_has_choice("--help|-h|help", first))
         return run_subcommand(first, argv + 2);
     if (argv[2])
         return run_subcommand(argv[2], (char *[]){"--help", NULL});
-    help_overview();
+    help_overview(commands);
     return 0;
 }
 

@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -258,18 +259,6 @@ static const struct {
     [FEATURE_SECCOMP_SAFE_RETURNS] = {"seccomp_safe_returns", 0, 0, try_seccomp_safe_returns},
 };
 
-static uint32_t newest_allowed = UINT32_MAX;
-
-void features_limit(unsigned major, unsigned minor)
-{
-    newest_allowed = kernel_code(major, minor, 0);
-}
-
-bool features_allow(unsigned major, unsigned minor)
-{
-    return kernel_code(major, minor, 0) <= newest_allowed;
-}
-
 bool feature_in_kernel(enum feature feature)
 {
     static bool tried[FEATURE_COUNT], found[FEATURE_COUNT];
@@ -288,7 +277,7 @@ bool feature_in_kernel(enum feature feature)
 
 bool feature_available(enum feature feature)
 {
-    return features_allow(FEATURES[feature].major, FEATURES[feature].minor) &&
+    return host_version_allowed(FEATURES[feature].major, FEATURES[feature].minor) &&
            feature_in_kernel(feature);
 }
 
@@ -304,9 +293,19 @@ void features_log(void)
     uint32_t code = host_kernel_code();
     log_verbose("kernel version %u.%u.%u", code >> 16, code >> 8 & 0xff, code & 0xff);
     for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
-        bool allowed = features_allow(FEATURES[feature].major, FEATURES[feature].minor);
+        bool allowed = host_version_allowed(FEATURES[feature].major, FEATURES[feature].minor);
 
         log_verbose("feature %s: %s%s", feature_name(feature),
                     feature_available(feature) ? "yes" : "no", allowed ? "" : " (--as-kernel)");
     }
+}
+
+size_t lockable_bytes(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY ||
+        feature_in_kernel(FEATURE_UNLOCKED_MAPS))
+        return SIZE_MAX;
+    return limit.rlim_cur;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 enum feature {
     FEATURE_STACK_MAPS,           /* 4.6 */
@@ -22,13 +23,14 @@ enum feature {
 
 bool feature_available(enum feature feature);
 const char *feature_name(enum feature feature);
-/* Hides what a kernel of this version lacks. Call it before the first feature_available(). */
-void features_limit(unsigned major, unsigned minor);
-/* False if --as-kernel names a version before this one. */
-bool features_allow(unsigned major, unsigned minor);
 /* Whether the kernel has a feature, whatever --as-kernel says: for explanations only. */
 bool feature_in_kernel(enum feature feature);
 /* The perf type of the "uprobe" or "kprobe" PMU, or a negative errno. */
 int feature_pmu_type(const char *name);
 /* Lists the features through log_verbose(). */
 void features_log(void);
+/*
+ * The bytes that maps and programs may lock, or SIZE_MAX where that has no limit. The kernel counts
+ * for each user, so this user's rings and other tracers use up some of them.
+ */
+size_t lockable_bytes(void);

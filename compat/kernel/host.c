@@ -14,9 +14,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "compat/kernel/features.h"
 #include "compat/kernel/kernel_version.h"
-#include "compat/kernel/mount.h"
 #include "compat/kernel/proc_text.h"
 #include "compat/util/array.h"
 #include "compat/util/child.h"
@@ -53,6 +51,18 @@ uint32_t host_kernel_code(void)
         free(signature);
     }
     return code;
+}
+
+static uint32_t newest_allowed = UINT32_MAX;
+
+void host_limit_version(unsigned major, unsigned minor)
+{
+    newest_allowed = kernel_code(major, minor, 0);
+}
+
+bool host_version_allowed(unsigned major, unsigned minor)
+{
+    return kernel_code(major, minor, 0) <= newest_allowed;
 }
 
 /* Without sysfs, /proc/stat still has a line for each CPU that is online. */
@@ -187,62 +197,6 @@ void host_restore_limits(void)
             setrlimit(limits[i].resource, &limits[i].original);
         limits[i].raised = false;
     }
-}
-
-size_t host_lockable_bytes(void)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY ||
-        feature_in_kernel(FEATURE_UNLOCKED_MAPS))
-        return SIZE_MAX;
-    return limit.rlim_cur;
-}
-
-static int read_lockdown(char **text)
-{
-    if (file_read(AT_FDCWD, "/sys/kernel/security/lockdown", text, NULL) == 0)
-        return 0;
-    int directory = mount_privately("securityfs");
-    int err = file_read(directory, "lockdown", text, NULL);
-    file_close(&directory);
-    return err;
-}
-
-static bool booted_with(const char *argument)
-{
-    char *text;
-    bool found = !file_read(AT_FDCWD, "/proc/cmdline", &text, NULL) && strstr(text, argument);
-
-    free(text);
-    return found;
-}
-
-const char *host_lockdown(void)
-{
-    static const char *const MODES[] = {"integrity", "confidentiality"};
-    const char *mode = NULL;
-    char *text;
-
-    if (read_lockdown(&text))
-        return host_kernel_code() >= kernel_code(5, 4, 0) && booted_with("lockdown=confidentiality")
-                   ? "confidentiality"
-                   : NULL;
-    /* The file lists every mode, with the current one in brackets. */
-    const char *current = strchr(text, '[');
-    for (size_t i = 0; current && i < ARRAY_SIZE(MODES); i++) {
-        if (strncmp(current + 1, MODES[i], strlen(MODES[i])) == 0)
-            mode = MODES[i];
-    }
-    free(text);
-    return mode;
-}
-
-bool host_is_confidential(void)
-{
-    const char *mode = host_lockdown();
-
-    return mode && strcmp(mode, "confidentiality") == 0;
 }
 
 long host_setting(const char *name, long fallback)

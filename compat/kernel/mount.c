@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "compat/kernel/features.h"
+#include "compat/kernel/host.h"
 #include "compat/util/child.h"
 #include "compat/util/file.h"
 
@@ -20,7 +20,7 @@ enum {
 
 struct request {
     const char *type;
-    int slot; /* the descriptor to replace with the mount's */
+    int mount_fd; /* the descriptor to replace with the mount's */
 };
 
 static int mount_detached(const char *type)
@@ -50,7 +50,7 @@ static int mount_over_proc(void *context)
         mount(request->type, "/proc", request->type, MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
         return errno;
     int fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int code = fd < 0 || dup3(fd, request->slot, O_CLOEXEC) < 0 ? errno : 0;
+    int code = fd < 0 || dup3(fd, request->mount_fd, O_CLOEXEC) < 0 ? errno : 0;
     file_close(&fd);
     return code;
 }
@@ -58,21 +58,23 @@ static int mount_over_proc(void *context)
 /* The namespace ends with the child, and the mount lives on in the descriptor alone. */
 static int mount_in_child(const char *type)
 {
-    int slot = open("/", O_PATH | O_CLOEXEC);
+    int mount_fd = open("/", O_PATH | O_CLOEXEC);
 
-    if (slot < 0)
+    if (mount_fd < 0)
         return -errno;
-    int code = child_run(mount_over_proc, &(struct request){type, slot}, CLONE_FILES | CLONE_NEWNS);
+    int code =
+        child_run(mount_over_proc, &(struct request){type, mount_fd}, CLONE_FILES | CLONE_NEWNS);
     if (code == 0)
-        return slot;
-    close(slot);
+        return mount_fd;
+    close(mount_fd);
     /* It is a seccomp filter that kills the child. */
     return code == -EINTR ? -EPERM : -abs(code);
 }
 
 int mount_privately(const char *type)
 {
-    int fd = feature_available(FEATURE_DETACHED_MOUNTS) ? mount_detached(type) : -ENOSYS;
+    int fd =
+        host_version_allowed(5, 2) && !host_kills_for(SYS_fsopen) ? mount_detached(type) : -ENOSYS;
 
     return fd < 0 ? mount_in_child(type) : fd;
 }

@@ -1,7 +1,18 @@
 /* Parsers for the text of /proc, parts of which a target chooses. All text ends in a NUL. */
 #pragma once
 
-#include "compat/proc/process.h"
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct mapping {
+    uint64_t start, end, offset;
+    dev_t device;
+    ino_t inode;
+    bool executable, writable, deleted;
+    const char *path; /* as the process sees it, without " (deleted)"; "" if anonymous */
+};
 
 /* From maps: one block, paths included, that the caller frees. Malformed lines are left out. */
 int proc_parse_mappings(const char *text, struct mapping **mappings, size_t *count);

@@ -1,4 +1,5 @@
-/* Why the kernel said no. One errno has many causes, so the state of the host decides. */
+#include "compat/kernel/refusal.h"
+
 #include <limits.h>
 #include <linux/capability.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 
 #include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
+#include "compat/kernel/lockdown.h"
 #include "compat/util/error.h"
 #include "compat/util/text.h"
 
@@ -40,7 +42,7 @@ static bool is_admin(void)
 /* CAP_BPF and CAP_PERFMON were split from CAP_SYS_ADMIN in 5.8. */
 static bool has_split_capabilities(void)
 {
-    return features_allow(5, 8) && prctl(PR_CAPBSET_READ, CAP_BPF) >= 0;
+    return host_version_allowed(5, 8) && prctl(PR_CAPBSET_READ, CAP_BPF) >= 0;
 }
 
 static const char *lacking(const char *capabilities)

@@ -10,7 +10,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "compat/kernel/host.h"
+#include "compat/kernel/lockdown.h"
 #include "compat/kernel/mount.h"
 #include "compat/kernel/proc_text.h"
 #include "compat/util/error.h"
@@ -73,7 +73,7 @@ static int find_or_mount(void)
     return fd < 0 ? mounted : fd;
 }
 
-static int directory(void)
+int tracefs_root(void)
 {
     static bool tried;
     static int fd;
@@ -84,41 +84,16 @@ static int directory(void)
     return fd;
 }
 
-int tracefs_directory(void)
-{
-    return directory() < 0 ? host_explain(HOST_USE_TRACEFS, -directory()) : directory();
-}
-
 bool tracefs_is_private(void)
 {
-    return directory() >= 0 && mounted_privately;
-}
-
-int tracefs_event_id(const char *group, const char *name)
-{
-    char path[PATH_MAX];
-    int fd = tracefs_directory();
-    long id = 0;
-
-    if (fd < 0)
-        return fd;
-    snprintf(path, sizeof(path), "events/%s/%s/id", group, name);
-    int err = file_read_number(fd, path, &id);
-    if (err == -ENOENT && host_is_confidential())
-        err = -EPERM;
-    if (err == -ENOENT)
-        return error_set(ENOENT,
-                         "this kernel has no tracepoint %s:%s; it takes one built with "
-                         "CONFIG_EVENT_TRACING",
-                         group, name);
-    return err ? host_explain(HOST_USE_TRACEFS, -err) : (int)id;
+    return tracefs_root() >= 0 && mounted_privately;
 }
 
 bool tracefs_has(const char *name, int access_mode)
 {
     /* access(2) would judge by the real user, and overlook capabilities. */
     int flags = access_mode == F_OK ? O_PATH : access_mode & W_OK ? O_WRONLY | O_APPEND : O_RDONLY;
-    int fd = directory() < 0 ? -1 : openat(directory(), name, flags | O_CLOEXEC);
+    int fd = tracefs_root() < 0 ? -1 : openat(tracefs_root(), name, flags | O_CLOEXEC);
 
     return fd >= 0 && close(fd) == 0;
 }
@@ -127,7 +102,7 @@ bool tracefs_documents(const char *syntax)
 {
     char *text;
 
-    if (directory() < 0 || file_read(directory(), "README", &text, NULL))
+    if (tracefs_root() < 0 || file_read(tracefs_root(), "README", &text, NULL))
         return false;
     bool found = strstr(text, syntax);
     free(text);
@@ -136,10 +111,10 @@ bool tracefs_documents(const char *syntax)
 
 int tracefs_append(const char *name, const char *line)
 {
-    if (directory() < 0)
-        return directory();
+    if (tracefs_root() < 0)
+        return tracefs_root();
     /* O_TRUNC would remove the probes of every tracer on the host. */
-    int fd = openat(directory(), name, O_WRONLY | O_APPEND | O_CLOEXEC);
+    int fd = openat(tracefs_root(), name, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (fd < 0)
         return -errno;
     int err = TEMP_FAILURE_RETRY(write(fd, line, strlen(line))) < 0 ? -errno : 0;

@@ -8,6 +8,7 @@
 
 #include "compat/kernel/host.h"
 #include "compat/kernel/proc_text.h"
+#include "compat/kernel/refusal.h"
 #include "compat/util/array.h"
 #include "compat/util/file.h"
 #include "compat/util/text.h"

@@ -1,20 +1,9 @@
 /* A handle on a process, wherever its namespaces are. It never follows a reused pid. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <sys/types.h>
+#include "compat/kernel/proc_text.h"
 
 struct process;
-
-struct mapping {
-    uint64_t start, end, offset;
-    dev_t device;
-    ino_t inode;
-    bool executable, writable, deleted;
-    const char *path; /* as the process sees it, without " (deleted)"; "" if anonymous */
-};
 
 /* A thread's id opens its process. */
 int process_open(pid_t pid, struct process **process);

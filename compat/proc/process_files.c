@@ -8,7 +8,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "compat/kernel/host.h"
+#include "compat/kernel/refusal.h"
 #include "compat/proc/process.h"
 #include "compat/util/array.h"
 #include "compat/util/error.h"

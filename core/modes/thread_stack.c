@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "compat/kernel/host.h"
+#include "compat/kernel/refusal.h"
 #include "compat/util/file.h"
 #include "compat/util/text.h"
 #include "core/modes/call_stacks.h"

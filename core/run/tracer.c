@@ -6,6 +6,7 @@
 
 #include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
+#include "compat/kernel/refusal.h"
 #include "compat/util/array.h"
 #include "compat/util/clock.h"
 #include "compat/util/error.h"

@@ -8,7 +8,8 @@
 #include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
 #include "compat/kernel/kernel_version.h"
-#include "compat/kernel/tracefs.h"
+#include "compat/kernel/refusal.h"
+#include "compat/kernel/trace_events.h"
 #include "compat/kernel/uprobe_link.h"
 #include "compat/proc/overlay.h"
 #include "compat/util/array.h"
@@ -247,7 +248,7 @@ static int open_perf(struct attachment *attachment, const struct probe *probe,
 
 int attachment_real_file(struct process *process, const struct probe *probe)
 {
-    if (features_allow(4, 17) && feature_in_kernel(FEATURE_UPROBE_PMU))
+    if (host_version_allowed(4, 17) && feature_in_kernel(FEATURE_UPROBE_PMU))
         return -ENOENT;
     if (!overlay_holds(probe->file_fd))
         return -ENOENT;
@@ -356,7 +357,7 @@ bool attachment_survives_inheritance(const struct probe *probe)
     if (feature_available(FEATURE_UPROBE_PMU))
         return true;
     if (!tried)
-        survives = features_allow(4, 14) && try_inheritance(probe);
+        survives = host_version_allowed(4, 14) && try_inheritance(probe);
     tried = true;
     return survives;
 }

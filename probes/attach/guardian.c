@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "compat/kernel/tracefs.h"
+#include "compat/kernel/trace_events.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 #include "probes/attach/guardian_server.h"

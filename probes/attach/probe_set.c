@@ -6,6 +6,7 @@
 #include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
 #include "compat/kernel/kernel_version.h"
+#include "compat/kernel/refusal.h"
 #include "compat/kernel/uprobe_link.h"
 #include "compat/util/array.h"
 #include "compat/util/error.h"

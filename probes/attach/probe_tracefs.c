@@ -7,7 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "compat/kernel/host.h"
+#include "compat/kernel/lockdown.h"
+#include "compat/kernel/refusal.h"
+#include "compat/kernel/trace_events.h"
 #include "compat/kernel/tracefs.h"
 #include "compat/util/clock.h"
 #include "compat/util/error.h"

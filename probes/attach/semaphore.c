@@ -7,7 +7,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "compat/kernel/host.h"
+#include "compat/kernel/refusal.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 

@@ -4,7 +4,9 @@
 #include <bpf/libbpf.h>
 #include <unistd.h>
 
+#include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
+#include "compat/kernel/refusal.h"
 #include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "compat/util/text.h"
@@ -62,7 +64,7 @@ int maps_open(struct maps **maps)
         return error_no_memory();
     for (int i = 0; i < MAP_COUNT; i++)
         (*maps)->fds[i] = -1;
-    (*maps)->budget = host_lockable_bytes() / BUDGET_SHARE;
+    (*maps)->budget = lockable_bytes() / BUDGET_SHARE;
     /* The limit is raised already, as far as it goes. */
     libbpf_set_memlock_rlim(0);
     return 0;

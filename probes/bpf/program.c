@@ -7,6 +7,7 @@
 
 #include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
+#include "compat/kernel/refusal.h"
 #include "compat/util/error.h"
 #include "probes/bpf/specialize.h"
 

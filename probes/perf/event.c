@@ -4,7 +4,6 @@
 #include <sys/sysmacros.h>
 #include <time.h>
 
-#include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
 #include "compat/kernel/kernel_version.h"
 #include "compat/util/array.h"
@@ -108,7 +107,8 @@ static void forget_unsaved_registers(struct stack_copy *copy)
     const unsigned long long *value = copy->registers.value;
     bool in_system_call = value[CPU_CX] == value[CPU_IP];
 
-    if (!in_system_call || (features_allow(4, 15) && host_kernel_code() >= kernel_code(4, 15, 0)))
+    if (!in_system_call ||
+        (host_version_allowed(4, 15) && host_kernel_code() >= kernel_code(4, 15, 0)))
         return;
     copy->only_sp_and_ip = true;
     copy->registers =

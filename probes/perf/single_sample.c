@@ -2,7 +2,7 @@
 
 #include <sys/ioctl.h>
 
-#include "compat/kernel/host.h"
+#include "compat/kernel/refusal.h"
 #include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "compat/kernel/tracefs.h"
+#include "compat/kernel/trace_events.h"
 #include "compat/util/error.h"
 #include "compat/util/table.h"
 #include "probes/perf/thread_events.h"

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "compat/kernel/host.h"
+#include "compat/kernel/refusal.h"
 #include "compat/util/array.h"
 #include "compat/util/clock.h"
 #include "compat/util/error.h"

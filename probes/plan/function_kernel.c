@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "compat/kernel/trace_events.h"
 #include "compat/kernel/tracefs.h"
 #include "compat/util/array.h"
 #include "compat/util/suggest.h"

@@ -1,6 +1,6 @@
 #include "compat/util/array.h"
 #include "tests/unit/suite.h"
-#include "tools/cli/commands.h"
+#include "tools/subcommands.h"
 
 static struct values {
     bool all, quiet;

@@ -2,11 +2,6 @@
 
 #include <string.h>
 
-const struct command *const commands[] = {
-    &command_stacks, &command_gc,   &command_alloc,   &command_calls, &command_slow,
-    &command_doctor, &command_list, &command_cleanup, NULL,
-};
-
 #define TRACING(field) offsetof(struct tracing_options, field)
 
 static const struct option_spec TRACING_OPTIONS[] = {
@@ -62,5 +57,5 @@ const struct option_spec *command_options(const struct command *command, enum gr
 const char *command_choices(const struct command *command, const struct option_spec *spec)
 {
     return spec->name && !strcmp(spec->name, "format") ? spec->choices ?: command->formats
-                                                       : spec->choices;
+                                                       : options_choices(spec);
 }

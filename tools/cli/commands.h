@@ -50,12 +50,6 @@ struct command {
     int (*main)(const struct invocation *invocation);
 };
 
-extern const struct command command_gc, command_calls, command_slow, command_alloc, command_doctor,
-    command_list, command_cleanup, command_stacks;
-
-/* Ends with NULL. */
-extern const struct command *const commands[];
-
 enum group {
     GROUP_OWN,
     GROUP_TRACING,

@@ -61,7 +61,7 @@ static void print_case_label(const struct command *command)
     printf("    %s%s%s)\n", command->name, command->alias ? " | " : "", command->alias ?: "");
 }
 
-static void print_program_names(void)
+static void print_program_names(const struct command *const *commands)
 {
     printf("oldtrace");
     for (const struct command *const *command = commands; *command; command++)
@@ -124,7 +124,7 @@ static const char BASH_START[] =
     "    case $name in\n"
     "    --generate) _oldtrace_add -W 'man bash zsh' ;;\n";
 
-void completion_print_bash(void)
+void completion_print_bash(const struct command *const *commands)
 {
     fputs(BASH_START, stdout);
     printf("    oldtrace | help) _oldtrace_add -W '");
@@ -141,7 +141,7 @@ void completion_print_bash(void)
                takes_pid_operand(*command) ? "_oldtrace_pids" : ":");
     }
     printf("    esac\n}\n\ncomplete -F _oldtrace ");
-    print_program_names();
+    print_program_names(commands);
 }
 
 /* Inside single quotes, and inside the brackets of an _arguments description. */
@@ -202,10 +202,10 @@ static const char ZSH_DISPATCH[] = "    )\n"
                                    "    --generate) compadd man bash zsh ;;\n"
                                    "    help) _describe subcommand subcommands ;;\n";
 
-void completion_print_zsh(void)
+void completion_print_zsh(const struct command *const *commands)
 {
     printf("#compdef ");
-    print_program_names();
+    print_program_names(commands);
     printf("# zsh completion for oldtrace, from 'oldtrace --generate zsh'.\n\n"
            "_oldtrace() {\n    local name=${words[1]:t}\n    local -a subcommands=(\n");
     for (const struct command *const *command = commands; *command; command++) {
@@ -225,6 +225,6 @@ void completion_print_zsh(void)
            "# The file works both from fpath and when it is sourced.\n"
            "if [[ $funcstack[1] == _oldtrace ]]; then\n    _oldtrace \"$@\"\nelse\n"
            "    compdef _oldtrace ");
-    print_program_names();
+    print_program_names(commands);
     printf("fi\n");
 }

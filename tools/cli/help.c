@@ -77,7 +77,7 @@ void help_command(const struct command *command, const char *program)
     }
 }
 
-void help_overview(void)
+void help_overview(const struct command *const *commands)
 {
     printf("oldtrace: " OLDTRACE_SUMMARY "\n\n"
            "Usage: oldtrace SUBCOMMAND [OPTION]... [ARGUMENT]...\n"

@@ -97,15 +97,15 @@ static void print_command(const struct command *command)
     }
 }
 
-void manual_print(void)
+void manual_print(const struct command *const *commands)
 {
     fputs(INTRODUCTION, stdout);
     fputs(".SH SUBCOMMANDS\n", stdout);
     for (const struct command *const *command = commands; *command; command++)
         print_command(*command);
-    fputs(".SH TRACING OPTIONS\nFor gc, alloc, calls and slow:\n", stdout);
-    print_options(&command_gc, GROUP_TRACING);
+    fputs(".SH TRACING OPTIONS\nFor every subcommand that traces:\n", stdout);
+    print_options(commands[0], GROUP_TRACING);
     fputs(".SH GENERAL OPTIONS\nFor every subcommand:\n", stdout);
-    print_options(&command_gc, GROUP_GENERAL);
+    print_options(commands[0], GROUP_GENERAL);
     fputs(CONCLUSION, stdout);
 }

@@ -62,6 +62,11 @@ int options_read_number(const struct option_spec *spec, const char *text, struct
     return read_number(spec, spec->value, text, number);
 }
 
+const char *options_choices(const struct option_spec *spec)
+{
+    return spec->list_choices ? spec->list_choices() : spec->choices;
+}
+
 bool options_has_choice(const char *choices, const char *text)
 {
     while (*choices) {
@@ -82,9 +87,9 @@ static int store(const struct use *use, char *value)
         return read_number(spec, use->spelling, value, use->field);
     if (spec->kind != OPTION_TEXT)
         return add_word(use->field, value);
-    if (spec->choices && !options_has_choice(spec->choices, value))
-        return with_hint(spec,
-                         usage_error("%s takes %s, not '%s'", use->spelling, spec->choices, value));
+    if (options_choices(spec) && !options_has_choice(options_choices(spec), value))
+        return with_hint(spec, usage_error("%s takes %s, not '%s'", use->spelling,
+                                           options_choices(spec), value));
     *(const char **)use->field = value;
     return 0;
 }

@@ -54,7 +54,8 @@ struct option_spec {
     const char *help;
     const char *choices; /* "text|json" */
     double min, max;
-    const char *hint; /* follows the error for a missing or bad value */
+    const char *hint;                  /* follows the error for a missing or bad value */
+    const char *(*list_choices)(void); /* in place of choices that are not a constant */
 };
 
 struct option_group {
@@ -74,4 +75,6 @@ void options_free(const struct option_group *groups, size_t group_count, struct 
 
 /* Reads an operand by the rules of a numeric option; spec->value names it in the error. */
 int options_read_number(const struct option_spec *spec, const char *text, struct number *number);
+/* The values that an option takes, as "text|json"; NULL if they are not a set. */
+const char *options_choices(const struct option_spec *spec);
 bool options_has_choice(const char *choices, const char *text);

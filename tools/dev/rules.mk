@@ -17,12 +17,15 @@ HEADERS := $(shell find bpfobj compat core probes symbolize tests tools -name '*
 ESLINT := eslint-9.9.1
 MAX_BYTES := 8000000
 
-LINTERS := lint-format lint-shell lint-python lint-go lint-javascript lint-binary check-bpfobj \
-	lint-tidy
+LINTERS := lint-layers lint-format lint-shell lint-python lint-go lint-javascript lint-binary \
+	check-bpfobj lint-tidy
 
 lint:
 	@tools/dev/setup build test lint
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync=target $(LINTERS)
+
+lint-layers:
+	@tools/dev/check-layers
 
 lint-format:
 	@$(call unless_empty,clang-format-14 --dry-run --Werror,$(C_FILES))

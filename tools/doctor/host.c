@@ -6,6 +6,9 @@
 #include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
 #include "compat/kernel/kernel_version.h"
+#include "compat/kernel/lockdown.h"
+#include "compat/kernel/refusal.h"
+#include "compat/kernel/trace_events.h"
 #include "compat/kernel/tracefs.h"
 #include "compat/util/array.h"
 #include "compat/util/buffer.h"
@@ -98,7 +101,7 @@ static void examine_policy(struct doctor *doctor)
 
 static void examine_memory(struct doctor *doctor)
 {
-    size_t lockable = host_lockable_bytes();
+    size_t lockable = lockable_bytes();
     int online = 0;
 
     for (int cpu = 0; cpu < host_cpu_limit(); cpu++)

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "compat/kernel/host.h"
+#include "compat/kernel/refusal.h"
 #include "compat/util/file.h"
 #include "compat/util/text.h"
 #include "probes/attach/probe_set.h"
