@@ -2,8 +2,9 @@
 
 #include "symbolize/go/code_tables.h"
 #include "symbolize/java/hotspot.h"
+#include "symbolize/php/unwinder.h"
 
-const struct unwinder *const language_unwinders[MAX_UNWINDERS] = {&hotspot_unwinder};
+const struct unwinder *const language_unwinders[MAX_UNWINDERS] = {&hotspot_unwinder, &php_unwinder};
 
 int language_open_file(int fd, const char *path, struct elf_file **file)
 {

@@ -169,12 +169,15 @@ static enum frame_step leave_frame(struct walk *walk, const struct module *modul
 }
 
 /* The index of the unwinder whose runtime generated this code, or -1. */
-static int owner_of(const struct space *space, uint64_t address)
+static int owner_of(const struct space *space, const struct region *region, uint64_t address)
 {
     for (int i = 0; language_unwinders[i]; i++) {
         void *state = space->unwinder_states[i];
 
         if (state && language_unwinders[i]->owns && language_unwinders[i]->owns(state, address))
+            return i;
+        if (state && language_unwinders[i]->owns_mapping && region && !region->module &&
+            language_unwinders[i]->owns_mapping(state, region->path))
             return i;
     }
     return -1;
@@ -199,7 +202,7 @@ static enum frame_step step(struct walk *walk)
 
     if (region ? region->kind == REGION_UPROBES : walk->is_return)
         return STEP_FAILED;
-    int owner = owner_of(walk->space, ip);
+    int owner = owner_of(walk->space, region, ip);
     if (owner >= 0)
         return step_in_runtime(walk, owner);
 

@@ -37,6 +37,8 @@ struct unwinder {
 
     /* True for an address in the runtime's generated code. */
     bool (*owns)(void *state, uint64_t address);
+    /* The same by the name of a mapping that is no ELF file; "" if it is anonymous. */
+    bool (*owns_mapping)(void *state, const char *path);
     /*
      * registers are those of a frame whose address it owns. Pushes that frame and its callers, up
      * to the first that it does not own, and leaves that caller's values in registers.

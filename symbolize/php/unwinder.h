@@ -1,0 +1,6 @@
+/* PHP as one of an address space's unwinders. */
+#pragma once
+
+#include "symbolize/unwind/unwinder.h"
+
+extern const struct unwinder php_unwinder;
