@@ -41,7 +41,7 @@ struct script_layout {
 
     /* Each is an offset, or SCRIPT_NONE. It need not be aligned, and may be negative. */
     int direct[SCRIPT_DIRECT_WORDS];     /* from the frame */
-    int indirect[SCRIPT_INDIRECT_WORDS]; /* from the value of direct[0] */
+    int indirect[SCRIPT_INDIRECT_WORDS]; /* from script_untag(direct[0]) */
     int padding;
 };
 
@@ -52,7 +52,12 @@ struct script_words {
     uint64_t indirect[SCRIPT_INDIRECT_WORDS];
 };
 
+/* A runtime may keep flags in the low bits of a pointer. */
+#define script_untag(pointer) ((pointer) & ~7ULL)
+
 #define SCRIPT_FARTHEST (~0ULL)
+/* No thread has a smaller stack, so a key this near is not that of a neighbour. */
+#define SCRIPT_NEAR_BYTES (32 << 10)
 
 /* The thread with the least distance runs on this stack. SCRIPT_FARTHEST rules a thread out. */
 static inline __attribute__((always_inline)) uint64_t

@@ -3,8 +3,10 @@
 #include "symbolize/go/code_tables.h"
 #include "symbolize/java/hotspot.h"
 #include "symbolize/php/unwinder.h"
+#include "symbolize/python/python.h"
 
-const struct unwinder *const language_unwinders[MAX_UNWINDERS] = {&hotspot_unwinder, &php_unwinder};
+const struct unwinder *const language_unwinders[MAX_UNWINDERS] = {&hotspot_unwinder,
+                                                                  &python_unwinder, &php_unwinder};
 
 int language_open_file(int fd, const char *path, struct elf_file **file)
 {

@@ -2,18 +2,21 @@
 
 #include "compat/util/array.h"
 #include "compat/util/table.h"
+#include "symbolize/unwind/script_memory.h"
 
 enum {
     MAX_THREADS = 65536,
-    /* No thread has a smaller stack, so a key this near cannot be that of a neighbour. */
-    NEAR_BYTES = 64 << 10,
-    /* Frames lie close together, and a system call costs more than copying a block. */
-    BLOCK_BYTES = 2048,
-    BLOCK_COUNT = 64,
+    MAX_HISTORIES = 4096,
 };
 
 struct thread {
     uint64_t address, key;
+};
+
+/* What the last walk of a thread found. */
+struct history {
+    uint64_t key; /* in a list that was fresh */
+    struct footprint footprint;
 };
 
 struct script_reader {
@@ -22,15 +25,8 @@ struct script_reader {
     struct thread *threads; /* as they were last listed */
     size_t thread_count;
     uint64_t main_key;
-    struct table keys; /* tid -> the key that it had in a fresh list */
+    struct table histories; /* by tid */
 };
-
-/* What has been read during one walk. */
-static struct block {
-    uint64_t address, walk;
-    uint8_t bytes[BLOCK_BYTES];
-} blocks[BLOCK_COUNT];
-static uint64_t current_walk;
 
 struct script_reader *script_reader_new(struct process *process, const struct script_layout *layout)
 {
@@ -46,37 +42,17 @@ void script_reader_free(struct script_reader *reader)
     if (!reader)
         return;
     free(reader->threads);
-    table_clear(&reader->keys);
+    table_clear(&reader->histories);
     free(reader);
 }
 
-/* False, with *word at 0, if it cannot be read. */
-static bool read_field(struct script_reader *reader, uint64_t base, int offset, uint64_t *word)
+/* 0 if it is not described, or cannot be read. */
+static uint64_t field(uint64_t base, int offset)
 {
-    uint64_t address = base + offset, within = address % BLOCK_BYTES;
-    struct block *block = &blocks[address / BLOCK_BYTES % BLOCK_COUNT];
+    uint64_t word = 0;
 
-    *word = 0;
-    if (!base || offset == SCRIPT_NONE)
-        return false;
-    if (within > BLOCK_BYTES - sizeof(*word))
-        return !process_read(reader->process, address, word, sizeof(*word));
-    if (block->walk != current_walk || block->address != address - within) {
-        block->walk = 0;
-        if (process_read(reader->process, address - within, block->bytes, BLOCK_BYTES))
-            return false;
-        block->walk = current_walk;
-        block->address = address - within;
-    }
-    memcpy(word, block->bytes + within, sizeof(*word));
-    return true;
-}
-
-static uint64_t field(struct script_reader *reader, uint64_t base, int offset)
-{
-    uint64_t word;
-
-    read_field(reader, base, offset, &word);
+    if (base && offset != SCRIPT_NONE)
+        script_memory_read(base + offset, &word);
     return word;
 }
 
@@ -84,32 +60,32 @@ static uint64_t state_of(struct script_reader *reader, uint64_t thread)
 {
     int offset = reader->layout->threads.state;
 
-    return offset == SCRIPT_NONE ? thread : field(reader, thread, offset);
+    return offset == SCRIPT_NONE ? thread : field(thread, offset);
 }
 
 static uint64_t key_of(struct script_reader *reader, uint64_t thread)
 {
-    return field(reader, state_of(reader, thread), reader->layout->threads.key);
+    return field(state_of(reader, thread), reader->layout->threads.key);
 }
 
 static uint64_t top_frame(struct script_reader *reader, uint64_t state)
 {
     const struct script_layout *layout = reader->layout;
-    uint64_t top = field(reader, state, layout->top);
+    uint64_t top = field(state, layout->top);
 
-    return layout->top_inner == SCRIPT_NONE ? top : field(reader, top, layout->top_inner);
+    return layout->top_inner == SCRIPT_NONE ? top : field(top, layout->top_inner);
 }
 
 static void list_threads(struct script_reader *reader)
 {
     const struct script_threads *lists = &reader->layout->threads;
-    uint64_t group = field(reader, lists->groups, 0);
+    uint64_t group = field(lists->groups, 0);
     size_t steps = 0;
 
     reader->thread_count = 0;
-    reader->main_key = field(reader, lists->main_key, 0);
-    for (; group && steps++ < MAX_THREADS; group = field(reader, group, lists->next_group)) {
-        uint64_t address = field(reader, group, lists->first_thread);
+    reader->main_key = field(lists->main_key, 0);
+    for (; group && steps++ < MAX_THREADS; group = field(group, lists->next_group)) {
+        uint64_t address = field(group, lists->first_thread);
 
         while (address && address != group + lists->first_thread && steps++ < MAX_THREADS) {
             struct thread *thread = array_push(reader->threads, reader->thread_count);
@@ -117,7 +93,7 @@ static void list_threads(struct script_reader *reader)
             if (!thread)
                 return;
             *thread = (struct thread){address, key_of(reader, address)};
-            address = field(reader, address, lists->next_thread);
+            address = field(address, lists->next_thread);
         }
     }
 }
@@ -143,31 +119,34 @@ static const struct thread *nearest_thread(struct script_reader *reader, uint64_
 
 /* The last list may lack this thread, or hold a state that has been freed since. */
 static bool is_still_right(struct script_reader *reader, const struct thread *thread,
-                           const struct stack_copy *copy)
+                           uint64_t stack_pointer, const struct history *history)
 {
-    const uint64_t *known = table_get(&reader->keys, &copy->tid, sizeof(copy->tid));
-    bool is_near = thread->key - copy->registers.value[CPU_SP] < NEAR_BYTES;
-
-    return (is_near || (known && *known == thread->key)) &&
+    return (thread->key - stack_pointer < SCRIPT_NEAR_BYTES || thread->key == history->key) &&
            key_of(reader, thread->address) == thread->key &&
            top_frame(reader, state_of(reader, thread->address));
 }
 
-static const struct thread *find_thread(struct script_reader *reader, const struct stack_copy *copy)
+static const struct thread *find_thread(struct script_reader *reader, uint64_t stack_pointer,
+                                        struct history *history)
 {
-    const struct thread *thread = nearest_thread(reader, copy->registers.value[CPU_SP]);
+    const struct thread *thread = nearest_thread(reader, stack_pointer);
 
-    if (thread && is_still_right(reader, thread, copy))
+    if (thread && is_still_right(reader, thread, stack_pointer, history))
         return thread;
+    script_memory_begin(reader->process, 0, NULL);
     list_threads(reader);
-    thread = nearest_thread(reader, copy->registers.value[CPU_SP]);
-    if (table_count(&reader->keys) > 2 * reader->thread_count)
-        table_clear(&reader->keys);
-
-    uint64_t *known = table_put(&reader->keys, &copy->tid, sizeof(copy->tid), sizeof(*known));
-    if (known)
-        *known = thread ? thread->key : 0;
+    thread = nearest_thread(reader, stack_pointer);
+    history->key = thread ? thread->key : 0;
     return thread;
+}
+
+static struct history *history_of(struct script_reader *reader, pid_t tid)
+{
+    struct history *history = table_get(&reader->histories, &tid, sizeof(tid));
+
+    if (!history && table_count(&reader->histories) == MAX_HISTORIES)
+        table_remove(&reader->histories, table_first(&reader->histories));
+    return history ? history : table_put(&reader->histories, &tid, sizeof(tid), sizeof(*history));
 }
 
 /* False if the frame is unreadable. */
@@ -176,12 +155,12 @@ static bool read_frame(struct script_reader *reader, uint64_t address, struct sc
     const struct script_layout *layout = reader->layout;
 
     words->address = address;
-    if (!read_field(reader, address, layout->direct[0], &words->direct[0]))
+    if (!script_memory_read(address + layout->direct[0], &words->direct[0]))
         return false;
     for (size_t i = 1; i < SCRIPT_DIRECT_WORDS; i++)
-        words->direct[i] = field(reader, address, layout->direct[i]);
+        words->direct[i] = field(address, layout->direct[i]);
     for (size_t i = 0; i < SCRIPT_INDIRECT_WORDS; i++)
-        words->indirect[i] = field(reader, words->direct[0], layout->indirect[i]);
+        words->indirect[i] = field(script_untag(words->direct[0]), layout->indirect[i]);
     return true;
 }
 
@@ -191,8 +170,8 @@ static void read_frames(struct script_reader *reader, struct script_capture *cap
     uint64_t frame = top_frame(reader, capture->state), end = UINT64_MAX;
 
     if (layout->stride)
-        end = field(reader, capture->state, layout->array_base) +
-              field(reader, capture->state, layout->array_size) * sizeof(uint64_t);
+        end = field(capture->state, layout->array_base) +
+              field(capture->state, layout->array_size) * sizeof(uint64_t);
     while (frame && frame < end) {
         if (capture->depth == STACK_MAX_FRAMES ||
             !read_frame(reader, frame, &capture->frames[capture->depth])) {
@@ -200,7 +179,7 @@ static void read_frames(struct script_reader *reader, struct script_capture *cap
             return;
         }
         capture->depth++;
-        frame = layout->stride ? frame + layout->stride : field(reader, frame, layout->previous);
+        frame = layout->stride ? frame + layout->stride : field(frame, layout->previous);
     }
 }
 
@@ -211,13 +190,15 @@ const struct script_capture *script_reader_frames(struct script_reader *reader,
 
     if (copy->script)
         return copy->script;
-    current_walk++;
     capture.state = capture.key = capture.depth = 0;
     capture.truncated = false;
-    if (!reader->process)
+
+    struct history *history = reader->process ? history_of(reader, copy->tid) : NULL;
+    if (!history)
         return &capture;
+    script_memory_begin(reader->process, copy->tid, &history->footprint);
     if (reader->layout->threads.groups) {
-        const struct thread *thread = find_thread(reader, copy);
+        const struct thread *thread = find_thread(reader, copy->registers.value[CPU_SP], history);
 
         if (!thread)
             return &capture;
