@@ -6,7 +6,7 @@
 #include "compat/util/text.h"
 #include "core/modes/modes.h"
 #include "core/report/json.h"
-#include "tools/cli/tracing.h"
+#include "tools/cli/profile_report.h"
 
 /* Every stack ends in one of these. Left in, they would be all that pprof's -top shows. */
 static const char ALLOCATORS[] =
@@ -25,22 +25,18 @@ struct alloc_options {
 };
 
 struct alloc {
-    struct tracing tracing;
+    struct profile_report report;
     const struct alloc_options *options;
-    enum profile_value value;
-    struct profile profile;
-    struct profile_filter *filter;
-    bool filtered_out; /* the filters left nothing of some report */
 };
 
 static int on_sample(void *state, const struct alloc_sample *sample)
 {
     struct alloc *alloc = state;
-    enum format format = alloc->tracing.format;
+    enum format format = alloc->report.tracing.format;
     struct frames frames;
 
     frames.depth = 0;
-    frames_add_stack(&frames, sample->stack, alloc->tracing.style);
+    frames_add_stack(&frames, sample->stack, alloc->report.tracing.style);
     if (!sample->stack)
         frames_add(&frames, UNATTRIBUTED);
 
@@ -55,11 +51,14 @@ static int on_sample(void *state, const struct alloc_sample *sample)
         .values = {sample->objects, sample->bytes},
         .variances = {sample->objects_variance, sample->bytes_variance},
     };
-    return profile_add(&alloc->profile, &row) ? 0 : error_no_memory();
+    return profile_add(&alloc->report.profile, &row) ? 0 : error_no_memory();
 }
 
-static void add_text(const struct profile_row *row, enum profile_value value, struct buffer *out)
+static void add_text(void *state, const struct profile_row *row)
 {
+    struct profile_report *report = state;
+    struct buffer *out = &report->tracing.row;
+    enum profile_value value = report->value;
     double error = (double)profile_row_error(row, value);
 
     labels_add_text(row->frames, row->depth, out);
@@ -72,12 +71,10 @@ static void add_text(const struct profile_row *row, enum profile_value value, st
     buffer_add_text(out, "\n");
 }
 
-static void add_json(struct tracing *tracing, const struct profile_row *row,
-                     const struct run_status *status, enum report_kind kind)
+static void add_json(void *state, const struct profile_row *row)
 {
-    struct buffer *out = &tracing->row;
+    struct buffer *out = &((struct tracing *)state)->row;
 
-    json_begin(out, "alloc");
     json_text(out, "root", row->root);
     json_uint(out, "pid", row->pid);
     json_text(out, "comm", row->comm);
@@ -86,85 +83,24 @@ static void add_json(struct tracing *tracing, const struct profile_row *row,
     json_uint(out, "bytes", profile_row_value(row, PROFILE_WEIGHT));
     json_uint(out, "objects_error", profile_row_error(row, PROFILE_COUNT));
     json_uint(out, "bytes_error", profile_row_error(row, PROFILE_WEIGHT));
-    tracing_add_report(tracing, status, kind);
-    json_end(out);
-}
-
-static int emit_rows(struct alloc *alloc, const struct profile_view *view,
-                     const struct run_status *status, enum report_kind kind)
-{
-    struct tracing *tracing = &alloc->tracing;
-    bool stalled = kind == REPORT_INTERVAL && output_is_full(tracing->output);
-    int err = 0;
-
-    if (!stalled && (kind != REPORT_FINAL || tracing->config.interval_ns))
-        log_note("%s at %.1f s: %zu stack%s", kind == REPORT_SO_FAR ? "So far" : "Interval",
-                 (double)status->elapsed_ns / NS_PER_SECOND, view->count,
-                 view->count == 1 ? "" : "s");
-    for (size_t i = 0; !err && i < view->count; i++) {
-        const struct profile_row *row = view->rows[i];
-        uint64_t events = kind == REPORT_SO_FAR ? 0 : profile_row_value(row, PROFILE_COUNT);
-
-        if (stalled) {
-            output_drop(tracing->output, events);
-            continue;
-        }
-        if (tracing->format == FORMAT_TEXT) {
-            add_text(row, alloc->value, &tracing->row);
-        } else if (tracing->format == FORMAT_JSON) {
-            add_json(tracing, row, status, kind);
-        } else {
-            profile_row_fold(row, alloc->value, &tracing->row);
-            buffer_add_text(&tracing->row, "\n");
-        }
-        err = tracing_emit(tracing, events);
-    }
-    return err;
 }
 
 static const char *describe(const struct alloc *alloc, const struct run_status *status)
 {
-    return text_format("%s (language: %s)", alloc->tracing.subject, status->language ?: "c");
+    return text_format("%s (language: %s)", alloc->report.tracing.subject, status->language ?: "c");
 }
 
 static int report(void *state, const struct run_status *status, enum report_kind kind)
 {
     struct alloc *alloc = state;
-    struct profile_view view;
-    int err = profile_select(&alloc->profile, alloc->filter, alloc->value, &view);
+    struct profile_legend legend = {
+        .title = text_format("Allocations in %s", describe(alloc, status)),
+        .types = {"alloc_objects", "alloc_space"},
+        .units = {"count", "bytes"},
+        .plumbing = ALLOCATORS,
+    };
 
-    if (err)
-        return err;
-    alloc->filtered_out |= !view.count && table_count(&alloc->profile.rows);
-    if (format_is_document(alloc->tracing.format)) {
-        struct profile_legend legend = {
-            .title = text_format("Allocations in %s", describe(alloc, status)),
-            .types = {"alloc_objects", "alloc_space"},
-            .units = {"count", "bytes"},
-            .shown = alloc->value,
-            .plumbing = ALLOCATORS,
-        };
-
-        /* The document takes the place of the last one, so it goes on from that one's totals. */
-        err = tracing_emit_profile(&alloc->tracing, status, &view, &legend);
-    } else {
-        err = emit_rows(alloc, &view, status, kind);
-        if (kind == REPORT_INTERVAL)
-            profile_clear(&alloc->profile);
-    }
-    free(view.rows);
-    return err;
-}
-
-static void remarks(void *state, const struct run_status *status, struct buffer *out)
-{
-    struct alloc *alloc = state;
-
-    (void)status;
-    if (alloc->filtered_out)
-        buffer_add_text(out, "warning: the filters left no stack; loosen --min-share, --include or "
-                             "--exclude\n");
-    alloc->filtered_out = false;
+    return profile_report_emit(&alloc->report, status, kind, &legend);
 }
 
 static const char *announcement(void *state, const struct run_status *status)
@@ -189,31 +125,26 @@ static int trace(void *state, const struct run_config *config, const struct run_
 }
 
 /* -e is --exe in one of the scripts that users come from, and --exclude in the other. */
-static int choose_target(struct alloc *alloc, const struct invocation *invocation)
+static int choose_target(struct alloc *alloc, const struct invocation *invocation, char **pid)
 {
-    const struct alloc_options *options = alloc->options;
-    const struct words *either = &options->exe_or_excludes;
-    const char **exe = &alloc->tracing.config.exe;
+    const struct words *either = &alloc->options->exe_or_excludes;
+    const char *exe = alloc->options->exe;
 
-    if (invocation->operands.words.count)
-        return usage_error("unexpected argument '%s'; a process goes after -p",
-                           invocation->operands.words.items[0]);
-    if (tracing_has_target(invocation))
-        return options->exe ? usage_error("--exe is in place of -p or a command; leave out one")
-                            : 0;
-    if (either->count + !!options->exe > 1)
-        return usage_error("without -p, -e is --exe and takes one program; for patterns, use "
-                           "--exclude");
-    *exe = either->count ? either->items[0] : options->exe;
-    return *exe ? 0
-                : usage_error("no process to trace; give -p PID, --exe PROGRAM or '-- COMMAND'");
+    if (either->count && !tracing_has_target(invocation) && !invocation->operands.words.count) {
+        if (either->count > 1 || exe)
+            return usage_error(
+                "without a PID, -e is --exe and takes one program; for patterns, use "
+                "--exclude");
+        exe = either->items[0];
+    }
+    return tracing_choose_target(&alloc->report.tracing, exe, pid);
 }
 
 static int make_filter(struct alloc *alloc)
 {
     const struct alloc_options *options = alloc->options;
     const struct words *first = &options->excludes, *more = &options->exe_or_excludes;
-    size_t count = first->count + (alloc->tracing.config.exe ? 0 : more->count);
+    size_t count = first->count + (alloc->report.tracing.config.exe ? 0 : more->count);
     char **excludes = calloc(count + 1, sizeof(char *));
 
     if (!excludes)
@@ -228,31 +159,35 @@ static int make_filter(struct alloc *alloc)
         .excludes = excludes,
         .exclude_count = count,
     };
-    int err = profile_filter_new(&rules, &alloc->filter);
+    int status = profile_report_set_filter(&alloc->report, &rules);
     free(excludes);
-    return err == -EINVAL ? EXIT_USAGE : err;
+    return status;
 }
 
 static int alloc_main(const struct invocation *invocation)
 {
-    static const struct tracing_tool tool = {
-        .trace = trace, .announcement = announcement, .report = report, .remarks = remarks};
+    static const struct tracing_tool tool = {.trace = trace,
+                                             .announcement = announcement,
+                                             .report = report,
+                                             .remarks = profile_report_remarks};
     const struct alloc_options *options = invocation->options;
-    struct alloc alloc = {.options = options,
-                          .value = options->bytes ? PROFILE_WEIGHT : PROFILE_COUNT};
+    struct alloc alloc = {.report = {.value = options->bytes ? PROFILE_WEIGHT : PROFILE_COUNT,
+                                     .add_text = add_text,
+                                     .add_json = add_json},
+                          .options = options};
+    char *pid = NULL;
 
     if (options->debug)
         log_set_verbose(true);
     if (options->libjvm && options->language && strcmp(options->language, "java"))
         return usage_error("-j is for Java, not for -l %s; leave out one", options->language);
-    int status = tracing_init(&alloc.tracing, &tool, invocation, options->folded);
-    tracing_use_stacks(&alloc.tracing, &options->stacks);
-    alloc.tracing.config.interval_ns = llround(options->interval.value * NS_PER_SECOND);
-    status = status ?: choose_target(&alloc, invocation);
+    int status = tracing_init(&alloc.report.tracing, &tool, invocation, options->folded);
+    tracing_use_stacks(&alloc.report.tracing, &options->stacks);
+    alloc.report.tracing.config.interval_ns = llround(options->interval.value * NS_PER_SECOND);
+    status = status ?: choose_target(&alloc, invocation, &pid);
     status = status ?: make_filter(&alloc);
-    status = status ?: tracing_run(&alloc.tracing, NULL);
-    profile_filter_free(alloc.filter);
-    profile_clear(&alloc.profile);
+    status = status ?: tracing_run(&alloc.report.tracing, pid);
+    profile_report_free(&alloc.report);
     return status;
 }
 
@@ -306,7 +241,7 @@ static const struct example EXAMPLES[] = {
 const struct command command_alloc = {
     .name = "alloc",
     .summary = "show which stacks allocate memory",
-    .usage = "(-p PID | --exe PROGRAM | -- COMMAND...)",
+    .usage = "(PID | --exe PROGRAM | -- COMMAND...)",
     .description = "Sums up the allocations of a Go, Java, Ruby or native program by stack, and "
                    "prints the largest last. Without -s, the numbers are estimated in the cheapest "
                    "way that the runtime allows.",

@@ -128,7 +128,7 @@ static int finish_sample(struct snapshot *snapshot, struct pending_thread *threa
     struct event event;
 
     if (single_sample_read(&thread->sample, &event)) {
-        thread_stack_from_sample(snapshot->reader.space, &event, &snapshot->stack);
+        thread_read_sample(&snapshot->reader, &event, &snapshot->stack);
         return deliver(snapshot, thread->tid, true);
     }
     int err = take_waiting(snapshot, thread->tid);
@@ -208,16 +208,16 @@ static int take_coroutine(void *context, const struct coroutine *coroutine)
 int stacks_take(struct process *process, const struct stacks_request *request)
 {
     struct snapshot *snapshot = calloc(1, sizeof(*snapshot));
-    struct space *space = NULL;
 
     if (!snapshot)
         return error_no_memory();
     snapshot->request = request;
-    snapshot->reader.directory = -1;
-    int err = space_open(process, &space);
-    err = err ?: thread_reader_open(&snapshot->reader, space, request->kernel_stacks);
+    snapshot->reader =
+        (struct thread_reader){.kernel_stacks = request->kernel_stacks, .directory = -1};
+    int err = space_open(process, &snapshot->reader.space);
+    err = err ?: thread_reader_open(&snapshot->reader);
     err = err ?: take_threads(snapshot, process);
-    err = err ?: space_list_coroutines(space, take_coroutine, snapshot);
+    err = err ?: space_list_coroutines(snapshot->reader.space, take_coroutine, snapshot);
 
     for (size_t i = 0; i < MAX_PENDING; i++) {
         if (snapshot->pending[i].tid)
@@ -225,7 +225,7 @@ int stacks_take(struct process *process, const struct stacks_request *request)
     }
     table_clear(&snapshot->thread_stacks);
     thread_reader_close(&snapshot->reader);
-    space_close(space);
+    space_close(snapshot->reader.space);
     free(snapshot);
     return err == -ESRCH ? error_set(ESRCH, "process %d has exited", process_pid(process)) : err;
 }

@@ -21,12 +21,12 @@ enum {
     KERNEL_STACK_SIZE = 8192,
 };
 
-int thread_reader_open(struct thread_reader *reader, struct space *space, bool kernel_stacks)
+int thread_reader_open(struct thread_reader *reader)
 {
-    struct process *process = space_process(space);
+    struct process *process = space_process(reader->space);
     int fd = process ? process_open_entry(process, "task", O_RDONLY | O_DIRECTORY) : -ESRCH;
 
-    *reader = (struct thread_reader){space, fd < 0 ? -1 : fd, kernel_stacks};
+    reader->directory = fd < 0 ? -1 : fd;
     return fd >= 0                         ? 0
            : fd == -ESRCH || fd == -ENOENT ? -ESRCH
                                            : host_explain(HOST_READ_PROCESS, -fd);
@@ -86,7 +86,8 @@ static int explain(const struct thread_reader *reader, pid_t tid, int err)
 int thread_read_waiting(const struct thread_reader *reader, pid_t tid, uint64_t activity,
                         struct thread_stack *stack)
 {
-    struct stack_copy copy = {.tid = tid, .only_sp_and_ip = true, .current = true};
+    struct stack_copy copy = {
+        .tid = tid, .by_function = reader->by_function, .only_sp_and_ip = true, .current = true};
     char line[LINE_SIZE], later[LINE_SIZE], kernel[KERNEL_STACK_SIZE];
     int err = read_entry(reader, tid, "syscall", line, sizeof(line));
 
@@ -117,15 +118,19 @@ int thread_read_waiting(const struct thread_reader *reader, pid_t tid, uint64_t 
     return 0;
 }
 
-void thread_stack_from_sample(struct space *space, const struct event *sample,
-                              struct thread_stack *stack)
+void thread_read_sample(const struct thread_reader *reader, const struct event *sample,
+                        struct thread_stack *stack)
 {
     stack->system_call = -1;
     stack->moved = false;
     stack_clear(&stack->user);
     stack_clear(&stack->kernel);
-    if (sample->has_user_stack)
-        space_unwind(space, &sample->user_stack, &stack->user);
+    if (sample->has_user_stack) {
+        struct stack_copy copy = sample->user_stack;
+
+        copy.by_function = reader->by_function;
+        space_unwind(reader->space, &copy, &stack->user);
+    }
     for (size_t i = 0; i < sample->kernel_depth; i++) {
         uint64_t address = sample->kernel_frames[i];
         bool is_return = stack->kernel.depth > 0;

@@ -10,14 +10,15 @@ struct thread_stack {
     bool moved;       /* the thread ran while it was being read, so the frames may not be its own */
 };
 
-/* The threads of one process. */
+/* The threads of one process. Set all but the directory, and then open it. */
 struct thread_reader {
     struct space *space;
-    int directory; /* /proc/PID/task */
     bool kernel_stacks;
+    bool by_function; /* as in struct stack_copy */
+    int directory;    /* /proc/PID/task */
 };
 
-int thread_reader_open(struct thread_reader *reader, struct space *space, bool kernel_stacks);
+int thread_reader_open(struct thread_reader *reader);
 void thread_reader_close(struct thread_reader *reader);
 
 /* Interned; NULL if the thread is gone. */
@@ -32,5 +33,5 @@ int thread_read_waiting(const struct thread_reader *reader, pid_t tid, uint64_t 
                         struct thread_stack *stack);
 
 /* The stack of a running thread, from a timer's sample. */
-void thread_stack_from_sample(struct space *space, const struct event *sample,
-                              struct thread_stack *stack);
+void thread_read_sample(const struct thread_reader *reader, const struct event *sample,
+                        struct thread_stack *stack);

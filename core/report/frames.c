@@ -6,6 +6,8 @@
 #include "compat/util/text.h"
 #include "core/report/json.h"
 
+static const char TRUNCATED[] = "[truncated]";
+
 struct label_key {
     const char *name, *file;
     uintptr_t line; /* as wide as its neighbours, so that there is no padding to hash */
@@ -58,8 +60,6 @@ void frames_add(struct frames *frames, const char *interned)
 
 void frames_add_stack(struct frames *frames, const struct stack *stack, struct frame_style style)
 {
-    static const char TRUNCATED[] = "[truncated]";
-
     for (size_t i = 0; stack && i < stack->depth; i++) {
         const struct frame *frame = &stack->frames[i];
         const char *file = style.lines || frame->kind == FRAME_SCRIPT ? frame->file : NULL;
@@ -74,13 +74,18 @@ void frames_add_stack(struct frames *frames, const struct stack *stack, struct f
 void frames_add_both(struct frames *frames, const struct stack *kernel, const struct stack *user,
                      struct frame_style style)
 {
-    static const char DIVIDER[] = "-";
+    static const char DIVIDER[] = FRAMES_DIVIDER;
     size_t start = frames->depth;
 
     frames_add_stack(frames, kernel, style);
     if (frames->depth > start && user && user->depth)
         frames_add(frames, DIVIDER);
     frames_add_stack(frames, user, style);
+}
+
+bool labels_are_truncated(const struct label *const *labels, size_t count)
+{
+    return count && labels[count - 1]->name == TRUNCATED;
 }
 
 void labels_add_text(const struct label *const *labels, size_t count, struct buffer *out)

@@ -4,8 +4,11 @@
 #include "compat/util/buffer.h"
 #include "symbolize/unwind/stack.h"
 
-/* Room for a user and a kernel stack, their marks, the divider and the function. */
+/* Room for a user and a kernel stack, their marks, the divider and one more. */
 #define FRAMES_MAX (2 * STACK_MAX_FRAMES + 4)
+
+/* Stands between the kernel's frames and the user's. */
+#define FRAMES_DIVIDER "-"
 
 struct frame_style {
     bool lines;  /* --lines */
@@ -36,6 +39,7 @@ void frames_add_stack(struct frames *frames, const struct stack *stack, struct f
 void frames_add_both(struct frames *frames, const struct stack *kernel, const struct stack *user,
                      struct frame_style style);
 
+bool labels_are_truncated(const struct label *const *labels, size_t count);
 /* One indented line for each. */
 void labels_add_text(const struct label *const *labels, size_t count, struct buffer *out);
 void labels_add_json(const struct label *const *labels, size_t count, const char *key,

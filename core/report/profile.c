@@ -93,8 +93,10 @@ int profile_select(const struct profile *profile, struct profile_filter *filter,
     *view = (struct profile_view){calloc(table_count(&profile->rows) + 1, size), 0};
     if (!view->rows)
         return error_no_memory();
-    for (const struct profile_row *row = table_first(&profile->rows); row; row = table_next(row))
-        view->rows[view->count++] = row;
+    for (const struct profile_row *row = table_first(&profile->rows); row; row = table_next(row)) {
+        if (row->values[PROFILE_COUNT] || row->values[PROFILE_WEIGHT])
+            view->rows[view->count++] = row;
+    }
 
     int err = filter ? profile_filter_apply(filter, value, view) : 0;
     if (err) {

@@ -100,6 +100,9 @@ double status_refresh_overhead(struct tracer *tracer)
     uint64_t counters[COUNTER_COUNT];
 
     read_counters(tracer, counters);
+    /* A timer's sample copies a stack as a record does. */
+    if (tracer->mode->sample)
+        counters[COUNTER_SENT] = tracer->perf_hits;
     double percent = overhead_update(&tracer->overhead, &tracer->targets.processes, counters);
     tracer->status.overhead_percent = overhead_percent(&tracer->overhead);
     return percent;

@@ -64,6 +64,11 @@ uint64_t tracer_stop_ns(const struct tracer *tracer)
     return tracer->stop_ns;
 }
 
+void tracer_count_events(struct tracer *tracer, uint64_t count)
+{
+    tracer->delivered += count;
+}
+
 void tracer_count_perf_hit(struct tracer *tracer)
 {
     tracer->perf_hits++;
@@ -96,6 +101,12 @@ static int handle_event(void *context, const struct event *event)
     struct tracer *tracer = context;
     struct target *target;
 
+    if (event->kind == EVENT_SAMPLE) {
+        target = process_table_by_pid(&tracer->targets.processes, event->pid);
+        if (!target || (target->died_ns && target->died_ns < event->time_ns))
+            return 0;
+        return tracer->mode->sample(tracer->mode->planner.state, target, event);
+    }
     if (event->kind != EVENT_RECORD)
         return follow_sideband(&tracer->targets, event);
     int err = follow_record(&tracer->targets, event, &target);
@@ -154,6 +165,9 @@ static void watch_overhead(struct tracer *tracer, struct schedule *schedule)
 
 static uint64_t hold_back_ns(const struct tracer *tracer)
 {
+    /* The thread's memory is read to complete a sample, and it runs on meanwhile. */
+    if (tracer->mode->sample)
+        return 0;
     /* Stacks fill a ring too soon to be kept waiting. */
     return tracer->mode->rings.stack_bytes || follow_is_urgent(&tracer->targets)
                ? SHORT_HOLD_BACK_NS
@@ -267,7 +281,7 @@ static int drain_the_rest(struct tracer *tracer)
     for (int waits = 0; !err && waits < STRAGGLER_WAITS; waits++) {
         err = drain(tracer, clock_now_ns());
         maps_counters(tracer->maps, counters);
-        if (counters[COUNTER_SENT] == events_received(tracer->events))
+        if (counters[COUNTER_SENT] <= events_received(tracer->events))
             break;
         usleep(STRAGGLER_WAIT_US);
     }
@@ -313,9 +327,11 @@ static int prepare(struct tracer *tracer)
     if (err)
         return err;
     host_raise_limits();
-    probes_remove_stale();
     err = maps_open(&tracer->maps);
     tracer->targets.registry.maps = tracer->maps;
+    if (!tracer->mode->planner.plan)
+        return err;
+    probes_remove_stale();
     for (size_t i = 0; !err && i < ARRAY_SIZE(written); i++) {
         int fd = maps_fd(tracer->maps, written[i]);
 
@@ -338,6 +354,8 @@ static int start(struct tracer *tracer)
         err = events_open(tracer->maps, &tracer->mode->rings, &tracer->events);
     if (!err)
         err = discover_rescan(&tracer->targets);
+    if (!err && tracer->mode->begin)
+        err = tracer->mode->begin(tracer->mode->planner.state);
     if (err)
         return err;
     if (host_sees_initial_pids())

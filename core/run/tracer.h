@@ -20,8 +20,12 @@ struct mode {
     const char *estimate;       /* how the numbers are estimated, or NULL if they are exact */
     const char *silence;        /* why there may be no events, if the runtime does not know */
 
+    /* The rings are open, and tracing is about to begin. */
+    int (*begin)(void *state);
     int (*record)(void *state, struct target *target, const struct deployed_site *site,
                   const struct event *event);
+    /* A timer's sample, for a mode that sets rings.timer_period_ns and has no plan(). */
+    int (*sample)(void *state, struct target *target, const struct event *event);
     /* Before and after each batch of records. */
     int (*poll)(void *state);
     int (*drained)(void *state);
@@ -42,6 +46,8 @@ uint64_t tracer_stop_ns(const struct tracer *tracer);
 
 /* Counts an event whose callback returned result. Returns what is left of result to act on. */
 int tracer_delivered(struct tracer *tracer, int result);
+/* Counts events that had no callback. */
+void tracer_count_events(struct tracer *tracer, uint64_t count);
 /* Counts a hit of a tracepoint that perf recorded with no BPF program. */
 void tracer_count_perf_hit(struct tracer *tracer);
 /* A program's hit_record, as a runtime takes it. */

@@ -40,6 +40,8 @@ static int draft_plan(struct targets *targets, struct draft *draft, const struct
     if (!draft->tracee)
         return error_no_memory();
     *draft->tracee = *tracee;
+    if (!targets->planner->plan)
+        return 0;
     log_set_diversion(quiet ? discard_message : NULL, NULL);
     int err = targets->planner->plan(targets->planner->state, draft->runtime, draft->tracee,
                                      &draft->plan, &draft->settings);
@@ -69,7 +71,8 @@ void attach_mark(struct targets *targets, uint32_t tgid, enum process_state stat
 {
     uint64_t value = state;
 
-    if (tgid && maps_update(targets->registry.maps, MAP_PROCESSES, &tgid, &value) &&
+    if (tgid && targets->planner->plan &&
+        maps_update(targets->registry.maps, MAP_PROCESSES, &tgid, &value) &&
         state != PROCESS_IGNORED)
         targets->missed.untraced_processes++;
 }

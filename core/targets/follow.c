@@ -300,7 +300,7 @@ static void count_if_missed(struct targets *targets, struct target *target)
 {
     const struct deployment *kept = target->deployment_count ? target->deployments[0] : NULL;
 
-    if (target->state != TARGET_WAITING || !target->changed)
+    if (target->state != TARGET_WAITING || !target->changed || !targets->planner->plan)
         return;
     target->changed = false;
     if (!kept || !target_module(target, kept->plan.sites[0].at.module.file))

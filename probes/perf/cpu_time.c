@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "compat/kernel/host.h"
 #include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "probes/perf/cpu_history.h"
@@ -10,7 +9,6 @@
 
 enum {
     RING_BYTES = 512 << 10,
-    MAX_THREAD_EVENTS = 16384,
 };
 
 struct cpu_watch {
@@ -42,20 +40,9 @@ int cpu_watch_open(struct cpu_watch **watch)
     return 0;
 }
 
-/* Each thread takes a descriptor for each CPU, while the whole host takes only one for each CPU. */
-static bool has_too_many_threads(struct process *process)
-{
-    size_t count = 0;
-    pid_t *tids;
-
-    if (process && process_threads(process, &tids, &count) == 0)
-        free(tids);
-    return count * host_cpu_limit() > MAX_THREAD_EVENTS;
-}
-
 int cpu_watch_add(struct cpu_watch *watch, struct process *process)
 {
-    int err = thread_events_add(watch->events, has_too_many_threads(process) ? NULL : process);
+    int err = thread_events_add(watch->events, process);
 
     if (!err && watch->since_ns == UINT64_MAX)
         watch->since_ns = clock_now_ns();

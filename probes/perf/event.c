@@ -54,11 +54,11 @@ struct perf_event_attr event_timer_attributes(uint64_t period_ns, size_t stack_b
         .type = PERF_TYPE_SOFTWARE,
         .config = PERF_COUNT_SW_CPU_CLOCK,
         .sample_period = period_ns,
-        .sample_type = EVENT_STAMP | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER |
-                       (kernel_stacks ? PERF_SAMPLE_CALLCHAIN : 0),
+        .sample_type =
+            EVENT_STAMP | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER | PERF_SAMPLE_CALLCHAIN,
         .sample_regs_user = EVENT_USER_REGISTERS,
         .sample_stack_user = stack_bytes & ~(sizeof(uint64_t) - 1),
-        .exclude_callchain_user = 1,
+        .exclude_callchain_kernel = !kernel_stacks,
         .exclude_idle = 1,
         .wakeup_events = 1,
         .disabled = 1,
@@ -115,6 +115,18 @@ static void forget_unsaved_registers(struct stack_copy *copy)
         (struct registers){.value = {[CPU_SP] = value[CPU_SP], [CPU_IP] = value[CPU_IP]}};
 }
 
+/* The kernel's frames come first, and a marker leads each part. */
+static void split_call_chain(struct event *event)
+{
+    for (size_t i = 0; event->kernel_frames && i < event->kernel_depth; i++) {
+        if (event->kernel_frames[i] == PERF_CONTEXT_USER) {
+            event->user_stack.chain = event->kernel_frames + i + 1;
+            event->user_stack.chain_length = event->kernel_depth - i - 1;
+            event->kernel_depth = i;
+        }
+    }
+}
+
 static void decode_sample(struct reader *reader, uint64_t sample_type, struct event *event)
 {
     take64(reader);
@@ -140,6 +152,7 @@ static void decode_sample(struct reader *reader, uint64_t sample_type, struct ev
     if (event->kind == EVENT_SAMPLE && event->has_user_stack) {
         event->user_stack.tid = event->tid;
         event->user_stack.current = true;
+        split_call_chain(event);
         forget_unsaved_registers(&event->user_stack);
     }
 }

@@ -1,4 +1,6 @@
-/* One ring for each CPU, which carries BPF's records and perf's news of processes, in time order.
+/*
+ * The events of a run, in time order: BPF's records or a timer's samples, and perf's side-band
+ * records of forks, execs, mappings and exits.
  */
 #pragma once
 
@@ -9,8 +11,10 @@ struct events;
 
 struct events_config {
     size_t ring_bytes;  /* for each CPU, on a host that has few */
-    size_t stack_bytes; /* of user stack that MAP_STACK_OUTPUT copies; 0: none */
+    size_t stack_bytes; /* of user stack to copy; 0: none */
     bool kernel_stacks;
+    /* If not 0, the stacks come from timers with this period, and no BPF map is used. */
+    uint64_t timer_period_ns;
 };
 
 typedef int (*event_fn)(void *context, const struct event *event);
@@ -24,12 +28,17 @@ int events_fd(const struct events *events);
 /* Delivers the events up to until_ns, oldest first. Stops at the first error from deliver. */
 int events_drain(struct events *events, uint64_t until_ns, event_fn deliver, void *context);
 
-/* Lets every program run, or stops them all. */
+/* Starts a timer in each thread of the process, and in the threads and children that it starts. */
+int events_add_timers(struct events *events, struct process *process);
+/* The CPU time that the timers have counted, and for which no sample has been delivered. */
+uint64_t events_unsampled_ns(const struct events *events);
+
+/* Lets every program run, or stops them all, and the timers too. */
 int events_activate(struct events *events, bool active);
 /* Sets the least period for sampling by bytes, and tells BPF how far the rings have been read. */
 int events_pace(struct events *events, uint64_t period);
 
-/* How many of BPF's records have been delivered. */
+/* How many of BPF's records, or of the timers' samples, have been delivered. */
 uint64_t events_received(const struct events *events);
 /* How many records of any kind the kernel has so far admitted to dropping. */
 uint64_t events_dropped(const struct events *events);

@@ -33,7 +33,7 @@ struct open_call {
 int syscall_watch_open(bool timed, bool descendants, struct syscall_watch **watch)
 {
     static const char *const names[] = {"sys_enter", "sys_exit"};
-    struct perf_event_attr kinds[THREAD_EVENT_KINDS];
+    struct perf_event_attr kinds[INHERITED_MAX_KINDS];
     size_t count = timed ? 2 : 1;
 
     for (size_t i = 0; i < count; i++) {

@@ -1,10 +1,7 @@
 /* Plain perf events on every thread of some processes, later ones too, read as one stream. */
 #pragma once
 
-#include "compat/proc/process.h"
-#include "probes/perf/ring.h"
-
-#define THREAD_EVENT_KINDS 2
+#include "probes/perf/inherited.h"
 
 struct thread_events;
 

@@ -450,6 +450,13 @@ void space_open_unwinders(struct space *space)
     }
 }
 
+void space_prepare(struct space *space)
+{
+    space_open_unwinders(space);
+    for (size_t i = 0, count; i < space->listed_count; i++)
+        elf_file_functions(space->listed[i]->file, &count);
+}
+
 void *space_unwinder_state(struct space *space, const struct unwinder *unwinder)
 {
     space_open_unwinders(space);

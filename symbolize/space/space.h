@@ -30,6 +30,8 @@ const struct module *space_find_module(struct space *space, const char *lib);
  */
 bool space_push_frame(struct space *space, uint64_t address, bool is_return, struct stack *stack);
 
+/* Reads the symbols and opens the unwinders now, so that the first stack does not wait for that. */
+void space_prepare(struct space *space);
 /* Unwinds and names the frames of every kind, and appends them to the stack. */
 void space_unwind(struct space *space, const struct stack_copy *copy, struct stack *stack);
 /* Visits the coroutines of each runtime that can list them. */

@@ -56,7 +56,7 @@ static bool read_live(const struct stack_copy *copy, uint64_t address, uint64_t 
 }
 
 static const char *name_without_file(struct space *space, const struct region *region,
-                                     uint64_t address)
+                                     uint64_t address, bool by_function)
 {
     static struct table named_addresses;
     const char *name = space->perf_map ? perf_map_name(space->perf_map, address) : NULL;
@@ -64,9 +64,9 @@ static const char *name_without_file(struct space *space, const struct region *r
 
     if (name)
         return name;
-    if (table_count(&named_addresses) < MAX_ADDRESS_NAMES)
+    if (!by_function && table_count(&named_addresses) < MAX_ADDRESS_NAMES)
         table_put(&named_addresses, &address, sizeof(address), 0);
-    if (!table_get(&named_addresses, &address, sizeof(address)))
+    if (by_function || !table_get(&named_addresses, &address, sizeof(address)))
         return text_format("%s", place);
     return text_format("%s+%#" PRIx64, place, region ? address - region->origin : address);
 }
@@ -92,13 +92,15 @@ static const struct region *caller_region(struct space *space, uint64_t return_a
 /* info is NULL for code that belongs to no file. */
 static bool push_frames(struct space *space, const struct region *region,
                         const struct frame_info *info, uint64_t address, uint64_t stack_pointer,
-                        struct stack *stack)
+                        bool by_function, struct stack *stack)
 {
     for (size_t i = 0; i < (info ? info->depth : 1); i++) {
         struct frame frame =
             info ? info->frames[i]
-                 : (struct frame){.name = name_without_file(space, region, address)};
+                 : (struct frame){.name = name_without_file(space, region, address, by_function)};
 
+        if (by_function && info && info->start_name)
+            frame.name = info->start_name;
         frame.address = address;
         frame.stack_pointer = stack_pointer;
         if (!stack_push(stack, &frame))
@@ -117,7 +119,7 @@ bool space_push_frame(struct space *space, uint64_t address, bool is_return, str
         return false;
     }
     address -= is_return;
-    return push_frames(space, region, info_in(region, address), address, 0, stack);
+    return push_frames(space, region, info_in(region, address), address, 0, false, stack);
 }
 
 /* musl has no unwind tables, but nothing of interest lies beyond the function that calls main. */
@@ -207,7 +209,7 @@ static enum frame_step step(struct walk *walk)
         return step_in_runtime(walk, owner);
 
     const struct frame_info *info = info_in(region, address);
-    if (!push_frames(walk->space, region, info, address, sp, walk->stack))
+    if (!push_frames(walk->space, region, info, address, sp, walk->copy->by_function, walk->stack))
         return STEP_FAILED;
     enum frame_step result = leave_frame(walk, info ? region->module : NULL, info, address);
     /* Only an innermost frame can be empty, and only a signal can lead to a lower stack. */

@@ -17,6 +17,7 @@ struct frame_info {
     bool interrupts; /* it was not called: its "return address" is where the caller stopped */
     struct frame_rule rule;
     struct frame_entry entry;
+    const char *start_name; /* of code without a name: "FILE+0xSTART" of its function, or NULL */
     size_t depth;
     /* Inlined functions first, and last the one that holds them. They have no addresses. */
     struct frame frames[];

@@ -18,6 +18,10 @@ struct stack_copy {
     pid_t tid; /* in oldtrace's pid namespace; 0 if it is not known */
     /* The script frames that BPF captured with it. With NULL, the live thread is read. */
     const struct script_capture *script;
+    /* Of a timer's sample: the addresses that the kernel found by frame pointers, the IP first. */
+    const uint64_t *chain;
+    size_t chain_length;
+    bool by_function;    /* code without a name is to be named by its function's start */
     bool only_sp_and_ip; /* the other registers are unknown, and 0 */
     /* The thread is still about where it was, so what the copy lacks can be read from it. */
     bool current;

@@ -27,6 +27,23 @@ bool tracing_has_target(const struct invocation *invocation)
     return invocation->tracing.pids.count || invocation->operands.command;
 }
 
+int tracing_choose_target(struct tracing *tracing, const char *exe, char **pid_operand)
+{
+    const struct words *operands = &tracing->invocation->operands.words;
+    size_t targets = tracing_has_target(tracing->invocation);
+
+    if (operands->count + targets > 1)
+        return usage_error("unexpected argument '%s'; each of several processes goes after -p",
+                           operands->items[1 - targets]);
+    if (exe && operands->count + targets)
+        return usage_error("--exe is in place of -p, a PID or a command; leave out one");
+    if (!exe && !(operands->count + targets))
+        return usage_error("no process to trace; give a PID, --exe PROGRAM or '-- COMMAND'");
+    tracing->config.exe = exe;
+    *pid_operand = operands->count ? operands->items[0] : NULL;
+    return 0;
+}
+
 bool tracing_has_several(const struct tracing *tracing)
 {
     return tracing->config.pid_count > 1 || tracing->config.children;

@@ -66,6 +66,11 @@ int tracing_init(struct tracing *tracing, const struct tracing_tool *tool,
 void tracing_use_stacks(struct tracing *tracing, const struct stack_options *options);
 /* Whether -p or a COMMAND was given. */
 bool tracing_has_target(const struct invocation *invocation);
+/*
+ * For a subcommand whose only operand is the target, and which has --exe. Leaves that operand, if
+ * there is one, in *pid_operand. Returns 0 or EXIT_USAGE.
+ */
+int tracing_choose_target(struct tracing *tracing, const char *exe, char **pid_operand);
 /* Whether events can come from more than one process. */
 bool tracing_has_several(const struct tracing *tracing);
 /* pid_operand names the target if -p and COMMAND do not; or NULL. Returns as a command's main. */
