@@ -6,7 +6,7 @@
 #include "compat/util/text.h"
 #include "core/report/json.h"
 #include "probes/plan/function_names.h"
-#include "probes/plan/go_calls.h"
+#include "symbolize/go/x86_calls.h"
 #include "symbolize/elf/demangle.h"
 #include "symbolize/x86/disassembly.h"
 #include "tools/cli/commands.h"

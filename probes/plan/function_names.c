@@ -6,7 +6,7 @@
 #include "compat/util/array.h"
 #include "compat/util/suggest.h"
 #include "compat/util/text.h"
-#include "probes/plan/go_calls.h"
+#include "symbolize/go/x86_calls.h"
 #include "symbolize/elf/demangle.h"
 #include "symbolize/space/languages.h"
 #include "symbolize/space/library.h"

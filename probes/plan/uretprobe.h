@@ -5,7 +5,7 @@
 #pragma once
 
 #include "compat/util/table.h"
-#include "probes/plan/closure.h"
+#include "probes/plan/x86_closure.h"
 #include "probes/plan/hazards.h"
 
 struct uretprobe_check {

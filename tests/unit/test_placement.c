@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "compat/util/array.h"
-#include "probes/plan/closure.h"
+#include "probes/plan/x86_closure.h"
 #include "probes/plan/placement.h"
 #include "symbolize/go/binary.h"
 #include "symbolize/space/languages.h"

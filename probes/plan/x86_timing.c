@@ -1,7 +1,7 @@
 #include "probes/plan/timing.h"
 
 #include "compat/util/text.h"
-#include "probes/plan/go_calls.h"
+#include "symbolize/go/x86_calls.h"
 #include "symbolize/go/binary.h"
 
 struct timing timing_open(struct plan *plan, struct space *space,

@@ -9,7 +9,7 @@
 
 #include "compat/kernel/features.h"
 #include "compat/util/error.h"
-#include "probes/plan/go_calls.h"
+#include "symbolize/go/x86_calls.h"
 #include "symbolize/x86/incoming_branches.h"
 
 #define LONGEST_SLIDE 16

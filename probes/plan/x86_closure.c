@@ -1,4 +1,4 @@
-#include "probes/plan/closure.h"
+#include "probes/plan/x86_closure.h"
 
 #include "compat/util/array.h"
 #include "compat/util/error.h"

@@ -1,4 +1,4 @@
-#include "probes/plan/go_calls.h"
+#include "symbolize/go/x86_calls.h"
 
 #include "symbolize/go/binary.h"
 
