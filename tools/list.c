@@ -6,9 +6,8 @@
 #include "compat/util/text.h"
 #include "core/report/json.h"
 #include "probes/plan/function_names.h"
-#include "symbolize/go/x86_calls.h"
 #include "symbolize/elf/demangle.h"
-#include "symbolize/x86/disassembly.h"
+#include "symbolize/space/languages.h"
 #include "tools/cli/commands.h"
 
 struct list_options {
@@ -25,8 +24,8 @@ struct listing {
     struct space *space;
     bool json;
     const char *glob;
-    const struct module *named_module; /* what the glob's LIB stands for, or NULL */
-    const char *name_glob;             /* what follows that LIB */
+    const char *lib, *name_glob; /* the glob's two parts, or NULL */
+    bool in_lib;                 /* the module that is being listed fits lib */
     struct item *items;
     size_t count, printed;
 };
@@ -42,11 +41,10 @@ static bool fits(const char *glob, const char *text)
     return !strcmp(glob, text) || !fnmatch(glob, text, 0);
 }
 
-static int add_if_wanted(struct listing *listing, const struct module *module, const char *owner,
-                         const char *name, uint64_t address)
+static int add_if_wanted(struct listing *listing, const char *owner, const char *name,
+                         uint64_t address)
 {
-    bool wanted = fits(listing->glob, name) ||
-                  (module == listing->named_module && fits(listing->name_glob, name));
+    bool wanted = fits(listing->glob, name) || (listing->in_lib && fits(listing->name_glob, name));
     char *spec;
 
     if (!wanted && listing->name_glob) {
@@ -64,7 +62,24 @@ static int add_if_wanted(struct listing *listing, const struct module *module, c
     return 0;
 }
 
-/* "c" for libc, if that leads back to it; a program keeps its path. */
+static bool fits_lib(struct space *space, const char *lib, const struct module *module)
+{
+    const struct module *copy;
+
+    for (size_t i = 0; (copy = space_find_copy(space, lib, i)); i++) {
+        if (copy == module)
+            return true;
+    }
+    return false;
+}
+
+static bool names_only(struct space *space, const char *lib, const struct module *module)
+{
+    return space_find_copy(space, lib, 0) == module && !space_find_copy(space, lib, 1);
+}
+
+/* A library gets its shortest name that fits no other file, such as "c". A program keeps its path.
+ */
 static const char *spell_module(struct space *space, const struct module *module)
 {
     const char *name = basename(module->path), *ending = strstr(name, ".so");
@@ -72,12 +87,10 @@ static const char *spell_module(struct space *space, const struct module *module
     if (ending && !strncmp(name, "lib", 3)) {
         const char *stem = text_intern(name + 3, ending - name - 3);
 
-        if (space_find_module(space, stem) == module)
+        if (names_only(space, stem, module))
             return stem;
     }
-    if ((ending || strchr(module->path, ':')) && space_find_module(space, name) == module)
-        return name;
-    return module->path;
+    return ending && names_only(space, name, module) ? name : module->path;
 }
 
 static int collect_functions(struct listing *listing, const struct module *module)
@@ -90,12 +103,10 @@ static int collect_functions(struct listing *listing, const struct module *modul
     for (size_t i = 0; i < count && !err; i++) {
         const struct symbol *function = &functions[i];
 
-        if (symbol_is_cold_part(function->name) ||
-            go_call_is_wrapper(module->file, function->address))
+        if (symbol_is_cold_part(function->name) || language_abi->is_wrapper(module->file, function))
             continue;
         char *readable = demangle(function->name);
-        err = add_if_wanted(listing, module, lib, readable ? readable : function->name,
-                            function->address);
+        err = add_if_wanted(listing, lib, readable ? readable : function->name, function->address);
         free(readable);
     }
     return err;
@@ -108,7 +119,7 @@ static int collect_probes(struct listing *listing, const struct module *module)
     int err = 0;
 
     for (size_t i = 0; i < count && !err; i++)
-        err = add_if_wanted(listing, module, notes[i].provider, notes[i].name, notes[i].address);
+        err = add_if_wanted(listing, notes[i].provider, notes[i].name, notes[i].address);
     return err;
 }
 
@@ -174,6 +185,7 @@ static int list_kind(struct listing *listing, const struct kind *kind)
 
     for (size_t i = 0; !err && !ferror(stdout) && (module = space_module(listing->space, i)); i++) {
         listing->count = 0;
+        listing->in_lib = listing->lib && fits_lib(listing->space, listing->lib, module);
         err = kind->collect(listing, module);
         if (err || !listing->count)
             continue;
@@ -189,13 +201,12 @@ static int list_kind(struct listing *listing, const struct kind *kind)
 
 static int list_space(struct listing *listing, const char *only, pid_t pid)
 {
-    const char *colon = function_spec_colon(listing->glob);
+    const char *colon = function_spec_colon(listing->space, listing->glob);
     int err = 0;
 
     if (colon) {
         listing->name_glob = colon + 1;
-        listing->named_module =
-            space_find_module(listing->space, text_intern(listing->glob, colon - listing->glob));
+        listing->lib = text_intern(listing->glob, colon - listing->glob);
     }
     for (size_t i = 0; i < ARRAY_SIZE(kinds) && !err; i++)
         if (!only || !strcmp(only, kinds[i].name))

@@ -29,7 +29,6 @@ static int plan_slow(void *state, const struct runtime *runtime, struct tracee *
                                        .count = trace->function_count,
                                        .timed = true,
                                        .bare_is_kernel = true,
-                                       .stacks = trace->user_stacks,
                                        .arguments = trace->arguments};
     int err = function_plan(plan, tracee->space, &request);
 

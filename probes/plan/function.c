@@ -2,7 +2,7 @@
 
 #include "compat/util/text.h"
 #include "probes/plan/timing.h"
-#include "symbolize/go/binary.h"
+#include "symbolize/space/languages.h"
 
 static int append(struct plan *plan, struct site site, enum site_action action, const char *label)
 {
@@ -16,7 +16,7 @@ int function_plan_entry(struct plan *plan, const struct module *module,
 {
     struct placement entry;
     int err = placement_find((struct code_address){module, function->address}, function->name,
-                             (struct placement_needs){.arguments = needed}, &entry);
+                             needed, &entry);
 
     if (!err && entry.loops)
         err = error_set(ENOTSUP,
@@ -30,10 +30,10 @@ int function_plan_entry(struct plan *plan, const struct module *module,
     return err;
 }
 
-/* The callee's returns are other callers' too, so a tail call is seen where it leaves. */
+/* A tail call is probed at its jump, because other callers reach the callee's returns too. */
 static int append_gap(struct plan *plan, const struct closure_gap *gap, const char *name)
 {
-    if (gap->x86.probing == X86_UNPROBEABLE || gap->conditional)
+    if (!placement_can_probe(&gap->x86) || gap->conditional)
         return error_set(ENOTSUP, "%s in %s leaves by %s that no probe can see; use another build",
                          name, gap->part->module->path, gap->why);
     return append(plan, timing_jump_site(gap), SITE_EMIT, name);
@@ -68,14 +68,9 @@ int function_plan_returns(struct plan *plan, const struct module *module,
 
 static int plan_kernel(struct plan *plan, const struct function *function, bool timed)
 {
-    struct site enter = {.at.kind = PROBE_KERNEL, .at.kernel_name = function->kernel_name};
-    struct site leave = {.at.kind = PROBE_KERNEL_RETURN,
-                         .at.kernel_name = function->kernel_name,
-                         .args[0] = operand_register(CPU_AX),
-                         .return_offset = -X86_WORD};
+    struct site enter = placement_kernel_entry(function->kernel_name);
+    struct site leave = placement_kernel_return(function->kernel_name);
 
-    for (int i = 0; i < PLACEMENT_ARGUMENTS; i++)
-        enter.args[i] = operand_register(placement_c_arguments[i]);
     if (!timed)
         return append(plan, enter, SITE_COUNT, function->label);
     return append(plan, leave, SITE_CALL_LEAVE, function->label)
@@ -91,7 +86,7 @@ static int plan_function(struct timing *timing, const struct function *function,
     if (timed)
         return timing_plan(timing, function);
 
-    int err = placement_find(function->at, function->label, (struct placement_needs){0}, &entry);
+    int err = placement_find(function->at, function->label, 0, &entry);
     if (err)
         return err;
     /* Only its returns can tell a new call from another turn of the loop. */
@@ -99,9 +94,8 @@ static int plan_function(struct timing *timing, const struct function *function,
                        : append(timing->plan, entry.site, SITE_COUNT, function->label);
 }
 
-static int plan_all(struct timing *timing, bool timed)
+static int plan_all(struct timing *timing, const struct function_list *list, bool timed)
 {
-    const struct function_list *list = timing->functions;
     const char *first_refusal = NULL;
     size_t refused = 0;
 
@@ -127,21 +121,20 @@ static int plan_all(struct timing *timing, bool timed)
 int function_plan(struct plan *plan, struct space *space, const struct function_request *request)
 {
     struct function_list list = {0};
-    struct timing timing = timing_open(plan, space, &list, (1U << request->arguments) - 1);
+    struct timing timing = {
+        .plan = plan, .space = space, .arguments = (1U << request->arguments) - 1};
     size_t before = plan->count;
     int err = 0;
 
     for (size_t i = 0; !err && i < request->count; i++) {
         const char *spec = request->specs[i];
 
-        err = request->bare_is_kernel && !function_spec_colon(spec)
+        err = request->bare_is_kernel && !function_spec_colon(space, spec)
                   ? function_find_kernel(&list, spec)
                   : function_find_user(&list, space, spec);
     }
-    if (!err && request->timed)
-        err = timing_allow_uretprobes(&timing, request->stacks);
     if (!err)
-        err = plan_all(&timing, request->timed);
+        err = plan_all(&timing, &list, request->timed);
     if (err)
         plan->count = before;
     timing_close(&timing);
@@ -161,12 +154,11 @@ int function_plan_scheduler(struct plan *plan, bool *planned)
         if (plan->sites[i].in_coroutine)
             module = plan->sites[i].at.module;
     }
-    const struct symbol *execute =
-        module.file ? go_binary_function(go_binary_of(module.file), "runtime.execute") : NULL;
-    *planned = execute;
-    if (!execute)
+    const struct symbol *scheduler = module.file ? language_abi->scheduler(module.file) : NULL;
+    *planned = scheduler;
+    if (!scheduler)
         return 0;
-    int err = function_plan_entry(plan, &module, execute, 1, &site);
+    int err = function_plan_entry(plan, &module, scheduler, 1, &site);
     if (!err)
         site->action = SITE_COROUTINE;
     return err;

@@ -6,13 +6,13 @@
 /*
  * Appends a SITE_EMIT site, labelled with the function's name, that is hit exactly once for each
  * call, at the cheapest safe instruction. args[0..5] are the arguments by the function's calling
- * convention; those in the bit mask needed are sure to be present. It may use skips[0].
+ * convention; those in the bit mask needed are sure to be present. It may use filters[0].
  */
 int function_plan_entry(struct plan *plan, const struct module *module,
                         const struct symbol *function, unsigned needed, struct site **site);
 
 /*
- * Appends a SITE_EMIT site for each way that the function returns, never a uretprobe, with args[0]
+ * Appends a SITE_EMIT site for each way that the function returns, with args[0]
  * the result. Returns how many it appended: the caller adjusts the last so many sites.
  */
 int function_plan_returns(struct plan *plan, const struct module *module,
@@ -23,7 +23,6 @@ struct function_request {
     size_t count;
     bool timed;          /* SITE_CALL_ENTER and SITE_CALL_LEAVE instead of SITE_COUNT */
     bool bare_is_kernel; /* otherwise a bare NAME is sought in every module */
-    bool stacks;         /* user stacks are taken, so no trampoline may be in one */
     unsigned arguments;  /* how many are needed */
 };
 

@@ -2,11 +2,11 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
+#include <sys/stat.h>
 
 #include "compat/util/array.h"
 #include "compat/util/suggest.h"
 #include "compat/util/text.h"
-#include "symbolize/go/x86_calls.h"
 #include "symbolize/elf/demangle.h"
 #include "symbolize/space/languages.h"
 #include "symbolize/space/library.h"
@@ -15,8 +15,9 @@ struct query {
     struct function_list *list;
     struct space *space;
     const char *spec, *name;
-    const struct module *module; /* NULL: every module of the space */
-    size_t stem;                 /* so much of name is in the mangled name of any match */
+    const char *lib;               /* NULL: every module of the space */
+    const struct module *unmapped; /* the file that lib names, if it is not in the space */
+    size_t stem;                   /* this many bytes of name are in any match's mangled name */
     bool glob;
     size_t matches;
 };
@@ -59,13 +60,30 @@ void function_list_clear(struct function_list *list)
     *list = (struct function_list){0};
 }
 
-const char *function_spec_colon(const char *spec)
+static const char *find_lone_colon(const char *text)
 {
-    for (const char *colon = spec; (colon = strchr(colon, ':')); colon += strspn(colon, ":")) {
+    for (const char *colon = text; (colon = strchr(colon, ':')); colon += strspn(colon, ":")) {
         if (colon[1] != ':')
             return colon;
     }
     return NULL;
+}
+
+const char *function_spec_colon(struct space *space, const char *spec)
+{
+    const char *first = find_lone_colon(spec);
+
+    if (!first || !find_lone_colon(first + 1))
+        return first;
+    for (const char *colon = first; colon; colon = find_lone_colon(colon + 1)) {
+        const char *lib = text_intern(spec, colon - spec);
+        struct stat status;
+
+        if ((space && space_find_module(space, lib)) ||
+            (!stat(lib, &status) && S_ISREG(status.st_mode)))
+            return colon;
+    }
+    return first;
 }
 
 bool function_name_is_glob(const char *name)
@@ -73,7 +91,10 @@ bool function_name_is_glob(const char *name)
     return strpbrk(name, "*?[") != NULL;
 }
 
-/* Demangling a large program takes a while. Only these first words are not spelled out in it. */
+/*
+ * Demangling every name of a large program is slow. A mangled name spells out its first word,
+ * unless that is "std" or "operator", so most names can be ruled out as they are.
+ */
 static size_t find_stem(const char *name)
 {
     size_t length = 0;
@@ -83,53 +104,73 @@ static size_t find_stem(const char *name)
     return strncmp(name, "std", length) && strncmp(name, "operator", length) ? length : 0;
 }
 
-/* Copies that the compiler made of a whole function, and calls in its place. */
-static bool is_clone_suffix(const char *suffix)
+/*
+ * True for the suffix of a whole copy of a function, which is called in its place. LTO tells static
+ * functions of one name apart by a bare number, but in Go that is a closure inside the function.
+ */
+static bool is_clone_suffix(const char *name, const char *suffix)
 {
-    static const char *const kinds[] = {".constprop.", ".isra.", ".lto_priv.", ".llvm."};
+    static const char *const kinds[] = {".constprop.", ".isra.",   ".lto_priv.",   ".llvm.",
+                                        ".__uniq.",    ".argprom", ".specialized."};
 
+    if (suffix[0] != '.' || strstr(suffix, ".part.") || symbol_is_cold_part(suffix))
+        return false;
     for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
         if (strncmp(suffix, kinds[i], strlen(kinds[i])) == 0)
-            return !strstr(suffix, ".part.") && !symbol_is_cold_part(suffix);
+            return true;
     }
-    return false;
+    return isdigit((unsigned char)suffix[1]) && !strchr(name, '.');
 }
 
-static bool name_matches(const struct query *query, const char *name)
+static bool is_name_or_clone(const char *wanted, const char *name)
 {
-    if (query->glob)
-        return fnmatch(query->name, name, 0) == 0 && !symbol_is_cold_part(name);
-    if (name[0] != query->name[0])
-        return false;
+    size_t length = strlen(wanted);
 
-    size_t length = strlen(query->name);
-    return strncmp(name, query->name, length) == 0 &&
-           (!name[length] || is_clone_suffix(name + length));
+    return strncmp(name, wanted, length) == 0 &&
+           (!name[length] || is_clone_suffix(wanted, name + length));
 }
 
-/* The name under which a symbol matches, interned, or NULL. */
-static const char *match(const struct query *query, const char *name)
+/* The name to show if this one matches, interned; or NULL. A generic's instances share theirs. */
+static const char *match_name(const struct query *query, const char *name)
+{
+    if (query->glob ? fnmatch(query->name, name, 0) == 0 : is_name_or_clone(query->name, name))
+        return text_intern(name, strlen(name));
+
+    char *source = query->glob ? NULL : demangle_source_name(name);
+    bool found = source && is_name_or_clone(query->name, source);
+    free(source);
+    return found ? text_format("%s", query->name) : NULL;
+}
+
+static const char *match_symbol(const struct query *query, const char *name)
 {
     bool mangled = name[0] == '_' && (name[1] == 'Z' || name[1] == 'R');
     bool special = mangled && (name[2] == 'T' || name[2] == 'G'); /* "virtual thunk to ..." */
     const char *found = NULL;
 
-    if (mangled && (special || memmem(name, strlen(name), query->name, query->stem))) {
-        char *readable = demangle(name);
+    if (!special && !memmem(name, strlen(name), query->name, query->stem))
+        return NULL;
 
-        if (readable && name_matches(query, readable))
-            found = text_intern(readable, strlen(readable));
-        free(readable);
+    char *readable = demangle(name), *shown = readable ?: strdup(name);
+    if (shown) {
+        /* `list` prints the cleaned name, so that is what the user has. */
+        text_clean(shown, strlen(shown));
+        found = match_name(query, shown);
     }
-    return !found && name_matches(query, name) ? text_intern(name, strlen(name)) : found;
+    free(shown);
+    found = found ?: match_name(query, name);
+    /* A cold part is found only by its own name, so that add_symbol() can explain. */
+    return found && symbol_is_cold_part(name) && (query->glob || !symbol_is_cold_part(query->name))
+               ? NULL
+               : found;
 }
 
-/* An old version usually forwards to the new one, and a wrapper always does. */
+/* An old symbol version usually calls the new one, and a wrapper always calls its function. */
 static bool only_forwards(struct elf_file *file, const struct symbol *symbol)
 {
     const struct symbol *current = symbol->old_version ? elf_file_symbol(file, symbol->name) : NULL;
 
-    return (current && !current->old_version) || go_call_is_wrapper(file, symbol->address);
+    return (current && !current->old_version) || language_abi->is_wrapper(file, symbol);
 }
 
 static int add_symbol(struct query *query, const struct module *module, const struct symbol *symbol,
@@ -172,9 +213,10 @@ static int add_symbol(struct query *query, const struct module *module, const st
 /* The modules to search, one by one; NULL past the last. */
 static const struct module *query_module(const struct query *query, size_t index)
 {
-    if (query->module)
-        return index == 0 ? query->module : NULL;
-    return space_module(query->space, index);
+    if (query->unmapped)
+        return index == 0 ? query->unmapped : NULL;
+    return query->lib ? space_find_copy(query->space, query->lib, index)
+                      : space_module(query->space, index);
 }
 
 static int search(struct query *query)
@@ -187,7 +229,7 @@ static int search(struct query *query)
         const struct symbol *symbols = elf_file_functions(module->file, &count);
 
         for (size_t i = 0; !err && i < count && elf_file_fd(module->file) >= 0; i++) {
-            const char *name = match(query, symbols[i].name);
+            const char *name = match_symbol(query, symbols[i].name);
 
             if (name && !only_forwards(module->file, &symbols[i]))
                 err = add_symbol(query, module, &symbols[i], name);
@@ -196,7 +238,7 @@ static int search(struct query *query)
     return err;
 }
 
-/* "scan" for "Table::scan", "serve" for "main.serve", and "Table::scan(int)" too. */
+/* True if the user left out a scope ("scan" for "Table::scan") or added parameters. */
 static bool is_short_for(const char *typed, const char *name)
 {
     size_t length = strlen(name), typed_length = strlen(typed);
@@ -205,8 +247,7 @@ static bool is_short_for(const char *typed, const char *name)
         return strncmp(typed, name, length) == 0 && typed[length] == '(';
 
     const char *tail = name + length - typed_length;
-    return (strcmp(tail, typed) == 0 && strchr(":./", tail[-1])) ||
-           (strncmp(typed, name, typed_length) == 0 && name[typed_length] == '<');
+    return strcmp(tail, typed) == 0 && strchr(":./", tail[-1]);
 }
 
 static const char *suggest(const struct query *query)
@@ -220,12 +261,15 @@ static const char *suggest(const struct query *query)
 
         for (size_t i = 0; !best && i < count; i++) {
             char *readable = demangle(symbols[i].name);
-            const char *name = readable ? text_intern(readable, strlen(readable)) : symbols[i].name;
-            const char **slot = array_push(names, name_count);
+            char *source = demangle_source_name(readable ?: symbols[i].name);
+            const char *name =
+                readable || source ? text_format("%s", source ?: readable) : symbols[i].name;
+            const char **added = array_push(names, name_count);
 
             free(readable);
-            if (slot)
-                *slot = name;
+            free(source);
+            if (added)
+                *added = name;
             if (is_short_for(query->name, name))
                 best = name;
         }
@@ -238,11 +282,12 @@ static const char *suggest(const struct query *query)
 
 static int explain_absence(const struct query *query)
 {
-    const char *where = query->module ? query->module->path : "the process";
+    const struct module *module = query->lib ? query_module(query, 0) : NULL;
+    const char *where = module ? module->path : "the process";
     const char *listing = "`oldtrace list PID` shows what is there";
     int lib_length = query->name - query->spec;
 
-    if (query->module && elf_file_imports(query->module->file, query->name))
+    if (module && elf_file_imports(module->file, query->name))
         return error_set(ENOENT,
                          "no function %s in %s, which imports it; name the library that has it, "
                          "as in c:%s",
@@ -274,7 +319,7 @@ static const struct module *keep(struct module module)
     return known;
 }
 
-/* The process would find a name where the host does, but under its own root. */
+/* Opens a shared library that the process may load: at the host's path, under its own root. */
 static bool open_unloaded(struct process *process, const char *lib, struct module *module)
 {
     bool on_host = library_open(lib, module) == 0;
@@ -296,7 +341,8 @@ static int find_module(struct query *query, const char *lib)
     struct process *process = query->space ? space_process(query->space) : NULL;
     struct module module;
 
-    if (query->space && (query->module = space_find_module(query->space, lib)))
+    query->lib = lib;
+    if (query->space && space_find_module(query->space, lib))
         return 0;
     if (!query->space) {
         int err = library_open(lib, &module);
@@ -312,13 +358,13 @@ static int find_module(struct query *query, const char *lib)
                          "shows what it has",
                          lib);
     }
-    query->module = keep(module);
-    return query->module ? 0 : error_no_memory();
+    query->unmapped = keep(module);
+    return query->unmapped ? 0 : error_no_memory();
 }
 
 int function_find_user(struct function_list *list, struct space *space, const char *spec)
 {
-    const char *colon = function_spec_colon(spec);
+    const char *colon = function_spec_colon(space, spec);
     struct query query = {list, space, spec, .name = colon ? colon + 1 : spec};
 
     if (!query.name[0] || colon == spec || (!colon && !space))

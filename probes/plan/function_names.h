@@ -8,10 +8,10 @@
 #define FUNCTION_MAX_MATCHES 2000
 
 struct function {
-    struct code_address at;  /* without a module in the kernel */
+    struct code_address at;  /* unused for a kernel function */
     const char *kernel_name; /* or NULL */
     const char *label;       /* interned */
-    const char *spec;        /* what named it */
+    const char *spec;        /* what the user typed */
     bool by_glob;            /* it may be left out if it cannot be traced */
 };
 
@@ -25,8 +25,11 @@ struct function_list {
 int function_list_add(struct function_list *list, const struct function *function);
 void function_list_clear(struct function_list *list);
 
-/* The colon that ends LIB in "LIB:NAME", or NULL for a bare NAME. */
-const char *function_spec_colon(const char *spec);
+/*
+ * The colon that ends LIB in "LIB:NAME", or NULL for a bare NAME. Both parts may hold colons, so it
+ * is the first that follows the name of a file, in the space (which may be NULL) or on the host.
+ */
+const char *function_spec_colon(struct space *space, const char *spec);
 bool function_name_is_glob(const char *name);
 
 /* With a NULL space, LIB is sought on the host, and its file stays open for good. */

@@ -11,13 +11,13 @@ struct code_address {
     uint64_t address; /* link-time */
 };
 
-/* One place if the process has chosen; otherwise all that it can choose. None if unknown. */
+/* One address if the process has bound the name, else all that it may bind; none if unknown. */
 struct destinations {
     struct code_address items[LINKAGE_MAX_DESTINATIONS];
     size_t count;
 };
 
-/* The relocation of the slot that this call or jump goes through, or NULL if it uses none. */
+/* The relocation of the GOT slot that this call or jump goes through, or NULL if it uses none. */
 const struct relocation *linkage_slot(struct elf_file *file,
                                       const struct x86_instruction *instruction);
 
@@ -28,9 +28,3 @@ void linkage_ifunc(struct space *space, const struct module *module, const struc
                    struct destinations *out);
 /* True for an IFUNC that takes its implementation from the vDSO, as gettimeofday does. */
 bool linkage_prefers_vdso(const struct module *module, const struct symbol *ifunc);
-
-/* False for a file that was found on disk, and that the process may load later. */
-bool linkage_is_mapped(struct space *space, const struct module *module);
-
-/* The dynamic relocation at exactly this address, or NULL. */
-const struct relocation *linkage_relocation_at(struct elf_file *file, uint64_t address);

@@ -40,8 +40,7 @@ static inline struct operand operand_register(enum cpu_register base)
     return (struct operand){.present = true, .has_base = true, .base = base, .size = 8};
 }
 
-/* The size bytes at pointer + offset. pointer has 8 bytes and fewer than OPERAND_MAX_LOADS loads.
- */
+/* The size bytes at pointer + offset. pointer must be 8 bytes wide, with room for one more load. */
 static inline struct operand operand_load(struct operand pointer, int32_t offset, uint8_t size)
 {
     pointer.offsets[pointer.loads++] = offset;

@@ -9,6 +9,7 @@
 
 #include "probes/plan/operand.h"
 #include "symbolize/space/space.h"
+#include "symbolize/x86/abi.h"
 
 #define SITE_ARGS 8
 #define SITE_STRINGS 2
@@ -86,12 +87,6 @@ struct site_filter {
     uint64_t low, high;
 };
 
-/* Where a coroutine's own structure keeps these values. An offset of 0 is not known. */
-struct coroutine_layout {
-    uint16_t id_offset, stack_top_offset, status_offset;
-    uint8_t dead_status;
-};
-
 struct site {
     struct location at;
     const char *label; /* interned */
@@ -101,7 +96,7 @@ struct site {
     struct site_string strings[SITE_STRINGS];
     struct site_filter filters[SITE_FILTERS];
 
-    /* The return address is at sp + return_offset. That is -8 for a return probe. */
+    /* The return address is at sp + return_offset. That is -8 for a kretprobe. */
     int32_t return_offset;
     /* The function has set up its frame pointer, so bp no longer holds its caller's. */
     bool owns_frame;

@@ -1,28 +1,26 @@
-/* The probes that time a user function: one where it is entered, and one on each way back. */
+/*
+ * The probes that time a user function: one at its entry, and one on each return instruction of its
+ * tail-call closure.
+ *
+ * A uretprobe is never used. It replaces the return address, which breaks a program that unwinds
+ * through the call or switches stacks, and any process may load or exec code that does.
+ */
 #pragma once
 
 #include "probes/plan/function_names.h"
 #include "probes/plan/placement.h"
-#include "probes/plan/uretprobe.h"
+#include "probes/plan/x86_closure.h"
 
 struct timing {
     struct plan *plan;
-    struct space *space;
-    const struct function_list *functions;
-    unsigned arguments; /* a bit for each one that is needed */
-    struct uretprobe_check check;
-    struct table probed; /* the sites that functions may have in common */
+    struct space *space; /* NULL when every process is traced */
+    unsigned arguments;  /* a bit for each one that is needed */
+    struct table probed; /* the sites that functions may have in common; starts zeroed */
 };
 
-/* space is NULL when every process is traced. */
-struct timing timing_open(struct plan *plan, struct space *space,
-                          const struct function_list *functions, unsigned arguments);
-/* Looks into the process, and from then on uses a uretprobe wherever that is safe. */
-int timing_allow_uretprobes(struct timing *timing, bool stacks);
-void timing_close(struct timing *timing);
-
-/* Plans one of the functions. -ENOTSUP, with no site added, if no way is safe. */
+/* -ENOTSUP, with no site added, if the function's returns cannot be found. */
 int timing_plan(struct timing *timing, const struct function *function);
+void timing_close(struct timing *timing);
 
 /* The probe on a return instruction of a part, with all but its action and label. */
 struct site timing_return_site(const struct closure_part *part, const struct instruction *insn);

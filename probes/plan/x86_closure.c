@@ -5,7 +5,7 @@
 #include "compat/util/text.h"
 
 #define MAX_PARTS 96
-#define LONGEST_EPILOGUE 12
+#define MAX_EPILOGUE 12
 
 struct walk {
     struct closure *closure;
@@ -15,16 +15,16 @@ struct walk {
     bool grew;
 };
 
-/* Where a walk leaves a part. */
+/* A jump out of a part. */
 struct departure {
     const struct closure_part *part;
     const struct instruction *insn;
-    struct stack_offsets frame;
+    struct stack_offsets offsets;
 };
 
-/* -ENOENT if the address cannot be made part of the body. */
+/* -ENOENT if the address cannot be made part of the closure. */
 static int walk_to(struct walk *walk, struct code_address to, bool reached,
-                   struct stack_offsets frame)
+                   struct stack_offsets offsets)
 {
     struct closure *closure = walk->closure;
     struct closure_part *part = closure->parts;
@@ -50,7 +50,7 @@ static int walk_to(struct walk *walk, struct code_address to, bool reached,
     if (!reached || insn->reached)
         return 0;
     walk->grew = true;
-    return disassembly_enter(&part->disassembly, to.address, frame);
+    return disassembly_enter(&part->disassembly, to.address, offsets);
 }
 
 static int add_gap(struct walk *walk, const struct departure *from, const char *why)
@@ -61,7 +61,7 @@ static int add_gap(struct walk *walk, const struct departure *from, const char *
 
     if (!gap)
         return error_no_memory();
-    *gap = (struct closure_gap){from->part, *instruction, from->insn->frame.sp, why,
+    *gap = (struct closure_gap){from->part, *instruction, from->insn->offsets.sp, why,
                                 instruction->flow == X86_BRANCH};
     if (!gap->conditional)
         return 0;
@@ -78,7 +78,7 @@ static bool is_tail_call(const struct walk *walk, const struct departure *from,
 {
     const struct symbol *symbol = elf_file_function_at(to.module->file, to.address);
 
-    if (from->frame.sp != 0 ||
+    if (from->offsets.sp != 0 ||
         disassembly_contains(&walk->closure->parts[0].disassembly, to.address))
         return false;
     /* Compilers branch to a cold part, and seldom to another function. */
@@ -91,7 +91,7 @@ static int add_recursion(struct closure *closure, const struct departure *from)
 
     if (!jump)
         return error_no_memory();
-    *jump = (struct closure_gap){from->part, from->insn->x86, .sp = from->insn->frame.sp};
+    *jump = (struct closure_gap){from->part, from->insn->x86, .sp = from->insn->offsets.sp};
     return 0;
 }
 
@@ -102,7 +102,7 @@ static int depart(struct walk *walk, const struct departure *from, struct code_a
     if (!walk->follows_tail_calls && is_tail_call(walk, from, to))
         return add_gap(walk, from, "a tail call");
 
-    int err = walk_to(walk, to, from->insn->reached, from->frame);
+    int err = walk_to(walk, to, from->insn->reached, from->offsets);
 
     return err == -ENOENT ? add_gap(walk, from, "a jump into code whose end cannot be found") : err;
 }
@@ -127,9 +127,9 @@ static int depart_through_slot(struct walk *walk, const struct departure *from,
 static bool frame_is_gone(const struct disassembly *disassembly, const struct instruction *jump)
 {
     if (jump->reached)
-        return jump->frame.sp == 0;
+        return jump->offsets.sp == 0;
     for (const struct instruction *insn = jump;
-         insn > disassembly->insns && jump - insn < LONGEST_EPILOGUE;) {
+         insn > disassembly->insns && jump - insn < MAX_EPILOGUE;) {
         const struct x86_instruction *instruction = &(--insn)->x86;
 
         if (instruction->flow != X86_NEXT)
@@ -159,7 +159,7 @@ bool closure_returns_at(const struct closure_part *part, const struct instructio
            insn->x86.probing != X86_UNPROBEABLE && !returns_elsewhere(&part->disassembly, insn);
 }
 
-/* In a routine that holds data, only what is reached is known to be code. */
+/* In a function that holds data, only what is reached is known to be code. */
 static bool loses_track(const struct disassembly *disassembly, const struct instruction *insn)
 {
     const struct x86_instruction *instruction = &insn->x86;
@@ -174,6 +174,7 @@ static bool loses_track(const struct disassembly *disassembly, const struct inst
             !disassembly_at(disassembly, instruction->value));
 }
 
+/* A gap where no probe can see that a call leaves. */
 static int add_blind_gap(struct walk *walk, const struct departure *from, const char *why)
 {
     int err = add_gap(walk, from, why);
@@ -188,7 +189,7 @@ static int walk_cold_cases(struct walk *walk, const struct disassembly *disassem
 {
     for (size_t i = 0; i < disassembly->cold_case_count; i++) {
         struct code_address to = {from->part->module, disassembly->cold_cases[i]};
-        int err = walk_to(walk, to, from->insn->reached, from->frame);
+        int err = walk_to(walk, to, from->insn->reached, from->offsets);
 
         if (err && err != -ENOENT) /* what follows a table can look like one more entry */
             return err;
@@ -201,7 +202,7 @@ static int walk_instruction(struct walk *walk, const struct closure_part *part,
 {
     const struct disassembly *disassembly = &part->disassembly;
     const struct x86_instruction *instruction = &insn->x86;
-    struct departure from = {part, insn, instruction_frame_after(insn)};
+    struct departure from = {part, insn, instruction_offsets_after(insn)};
 
     if (!disassembly->sound && loses_track(disassembly, insn))
         return add_blind_gap(walk, &from, "code that cannot be decoded");
@@ -225,7 +226,7 @@ static int walk_instruction(struct walk *walk, const struct closure_part *part,
 static int walk_past_end(struct walk *walk, const struct closure_part *part,
                          const struct instruction *last)
 {
-    struct departure from = {part, last, instruction_frame_after(last)};
+    struct departure from = {part, last, instruction_offsets_after(last)};
     struct x86_instruction padding;
     uint64_t address = part->disassembly.end, start, end;
     struct elf_file *file = part->module->file;
@@ -239,7 +240,7 @@ static int walk_past_end(struct walk *walk, const struct closure_part *part,
             break;
     }
 
-    int err = walk_to(walk, (struct code_address){part->module, address}, true, from.frame);
+    int err = walk_to(walk, (struct code_address){part->module, address}, true, from.offsets);
     return err == -ENOENT ? add_blind_gap(walk, &from, "code past its own end") : err;
 }
 
@@ -266,8 +267,7 @@ static int walk_closure(struct walk walk)
     if (!closure->parts)
         return error_no_memory();
 
-    /* A cold part can jump back to code that nothing else reaches, so go on until nothing is new.
-     */
+    /* A cold part can jump back to code that nothing else reaches, so repeat until none is new. */
     int err = walk_to(&walk, walk.entry, true, OFFSETS_AT_ENTRY);
     while (!err && walk.grew) {
         walk.grew = false;

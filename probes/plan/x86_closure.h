@@ -1,6 +1,6 @@
 /*
- * All the code that can run between a call and its return without a further call: the function, its
- * cold parts, and whatever it jumps to instead of returning, in any module.
+ * A function's tail-call closure is all the code that can run at its own depth between its call and
+ * its return: the function, its cold parts, and whatever it jumps to, in any module.
  */
 #pragma once
 
@@ -12,13 +12,13 @@ struct closure_part {
     struct disassembly disassembly;
 };
 
-/* A way out that cannot be followed, or a jump back to the function's entry. */
+/* A jump that cannot be followed, or one that leads back to the function's entry. */
 struct closure_gap {
     const struct closure_part *part;
-    struct x86_instruction x86; /* the last one that is sure to run on that way */
+    struct x86_instruction x86; /* an instruction that runs exactly when the jump is taken */
     int32_t sp;                 /* from the return address, or OFFSET_UNKNOWN */
-    const char *why;            /* "a jump through a pointer" */
-    bool conditional;           /* the instruction is a branch's target, outside the body */
+    const char *why;            /* such as "a jump through a pointer" */
+    bool conditional; /* the jump is a branch, so x86 is its target, outside the closure */
 };
 
 struct closure {

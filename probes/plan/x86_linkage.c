@@ -1,25 +1,9 @@
 #include "probes/plan/linkage.h"
 
 #include <elf.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "symbolize/x86/disassembly.h"
-
-static int compare_relocation(const void *key, const void *item)
-{
-    uint64_t wanted = *(const uint64_t *)key, address = ((const struct relocation *)item)->address;
-
-    return (wanted > address) - (wanted < address);
-}
-
-const struct relocation *linkage_relocation_at(struct elf_file *file, uint64_t address)
-{
-    size_t count;
-    const struct relocation *all = elf_file_relocations(file, &count);
-
-    return count ? bsearch(&address, all, count, sizeof(*all), compare_relocation) : NULL;
-}
 
 static const struct relocation *slot_of_indirect(struct elf_file *file,
                                                  const struct x86_instruction *instruction)
@@ -27,7 +11,7 @@ static const struct relocation *slot_of_indirect(struct elf_file *file,
     if (!instruction->memory.present || instruction->memory.base != CPU_IP)
         return NULL;
 
-    const struct relocation *slot = linkage_relocation_at(file, instruction->memory.offset);
+    const struct relocation *slot = elf_file_relocation_at(file, instruction->memory.offset);
     bool for_code = slot && (slot->type == R_X86_64_JUMP_SLOT || slot->type == R_X86_64_GLOB_DAT ||
                              slot->type == R_X86_64_IRELATIVE);
     return for_code ? slot : NULL;
@@ -80,7 +64,8 @@ static bool starts_function(struct elf_file *file, uint64_t address)
     return disassembly_bounds(file, address, &start, &end) && start == address;
 }
 
-bool linkage_is_mapped(struct space *space, const struct module *module)
+/* False for a file that was found on disk, and that the process may load later. */
+static bool is_mapped(struct space *space, const struct module *module)
 {
     const struct module *mapped;
 
@@ -95,7 +80,7 @@ bool linkage_is_mapped(struct space *space, const struct module *module)
 static bool read_slot(struct space *space, const struct module *module,
                       const struct relocation *slot, struct code_address *bound)
 {
-    struct process *process = linkage_is_mapped(space, module) ? space_process(space) : NULL;
+    struct process *process = is_mapped(space, module) ? space_process(space) : NULL;
     uint64_t value;
 
     if (!process || process_read(process, module->bias + slot->address, &value, sizeof(value)) < 0)
@@ -107,7 +92,7 @@ static bool read_slot(struct space *space, const struct module *module,
     return starts_function(bound->module->file, bound->address);
 }
 
-/* Any slot that holds the resolver's answer: one in its own file, or one that imports its name. */
+/* Reads the resolver's answer from a GOT slot: in its own file, or in one that imports it. */
 static bool find_choice(struct space *space, const struct module *owner, const struct symbol *ifunc,
                         struct code_address *choice)
 {
@@ -135,7 +120,7 @@ static bool find_choice(struct space *space, const struct module *owner, const s
     return false;
 }
 
-/* Looking a function up in the vDSO takes the name of its version. */
+/* A resolver that looks in the vDSO refers to the name of the vDSO's symbol version. */
 static bool names_vdso_version(struct elf_file *file, const struct disassembly *resolver)
 {
     static const char version[] = "LINUX_2.6";
@@ -217,7 +202,7 @@ void linkage_ifunc(struct space *space, const struct module *module, const struc
         out->count = 0;
 }
 
-/* Every version of the name: which one the linker will bind is not worked out. */
+/* Adds every version of the name, since the dynamic linker may bind any of them. */
 static bool add_definitions(struct space *space, const struct module *module, const char *name,
                             struct destinations *out)
 {
@@ -248,7 +233,7 @@ void linkage_follow(struct space *space, const struct module *module, const stru
 
         complete = add_function(space, module, &ifunc, out);
     } else {
-        if (!linkage_is_mapped(space, module))
+        if (!is_mapped(space, module))
             complete = add_definitions(space, module, slot->name, out);
         for (size_t i = 0; complete && space && (other = space_module(space, i)); i++)
             complete = add_definitions(space, other, slot->name, out);

@@ -5,19 +5,17 @@
  */
 #include "probes/plan/placement.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "compat/kernel/features.h"
 #include "compat/util/error.h"
-#include "symbolize/go/x86_calls.h"
+#include "symbolize/space/languages.h"
 #include "symbolize/x86/incoming_branches.h"
 
-#define LONGEST_SLIDE 16
+#define MAX_SLIDE 16
 #define FLAG_CARRY 0x01
 #define FLAG_ZERO 0x40
-
-const enum cpu_register placement_c_arguments[PLACEMENT_ARGUMENTS] = {CPU_DI, CPU_SI, CPU_DX,
-                                                                      CPU_CX, CPU_R8, CPU_R9};
 
 /* What each register holds at an instruction, in terms of the registers at the entry. */
 struct slide {
@@ -33,9 +31,54 @@ struct search {
     struct elf_file *file;
     const struct disassembly *disassembly;
     const struct instruction *entry;
-    struct go_call go;
-    struct placement_needs needs;
+    struct calling_convention convention;
+    unsigned needed;
 };
+
+static const struct calling_convention c_convention = {.arguments = abi_c_arguments,
+                                                       .coroutine_register = X86_NO_REGISTER};
+
+struct calling_convention placement_convention(struct elf_file *file,
+                                               const struct disassembly *function)
+{
+    struct calling_convention own;
+
+    return language_abi->convention(file, function, &own) ? own : c_convention;
+}
+
+/* The flag is listed only if both the CPU and the kernel support them. */
+static bool host_has_shadow_stacks(void)
+{
+    FILE *cpus = fopen("/proc/cpuinfo", "re");
+    char *line = NULL;
+    size_t room = 0;
+    bool possible = true;
+
+    while (cpus && getline(&line, &room, cpus) > 0) {
+        if (strncmp(line, "flags", strlen("flags")) == 0) {
+            possible = strstr(line, " user_shstk");
+            break;
+        }
+    }
+    free(line);
+    if (cpus)
+        fclose(cpus);
+    return possible;
+}
+
+/*
+ * When Linux runs a probed call, most releases push its return address onto the ordinary stack but
+ * not onto the shadow stack. The callee's return then kills the process.
+ */
+bool placement_can_probe(const struct x86_instruction *instruction)
+{
+    static int shadow_stacks = -1;
+
+    if (instruction->flow == X86_CALL && shadow_stacks < 0)
+        shadow_stacks = host_has_shadow_stacks();
+    return instruction->probing != X86_UNPROBEABLE &&
+           (instruction->flow != X86_CALL || !shadow_stacks);
+}
 
 bool placement_single_steps(const struct x86_instruction *instruction)
 {
@@ -62,7 +105,7 @@ static void slide_advance(struct slide *slide)
     const struct instruction *insn = slide->insn++;
     const struct x86_instruction *instruction = &insn->x86;
     struct value result = {.origin = X86_NO_REGISTER};
-    int32_t stored_at = instruction->effect == X86_PUSH ? slide->insn->frame.sp
+    int32_t stored_at = instruction->effect == X86_PUSH ? slide->insn->offsets.sp
                         : instruction->memory.written   ? instruction_stack_offset(insn)
                                                         : OFFSET_UNKNOWN;
 
@@ -106,52 +149,54 @@ static bool can_slide_over(const struct search *search, const struct instruction
         return true;
     if (offset != OFFSET_UNKNOWN)
         return !memory->written || offset + memory->size <= 0 ||
-               (offset >= X86_WORD && search->go.in_coroutine && !search->go.stack_arguments);
+               (offset >= X86_WORD && search->convention.in_coroutine &&
+                search->convention.arguments);
     return !memory->written && memory->index == X86_NO_REGISTER &&
            (memory->base == CPU_IP || (memory->thread_local && memory->base == X86_NO_REGISTER));
 }
 
-static void describe_go(const struct search *search, const struct slide *slide, struct site *site)
+static void describe_coroutine(const struct calling_convention *convention,
+                               const struct slide *slide, struct site *site)
 {
     site->in_coroutine = true;
-    if (slide->insn == search->go.check) {
-        site->coroutine = operand_register(search->go.goroutine_register);
+    if (slide->insn == convention->stack_check) {
+        site->coroutine = operand_register(convention->check_register);
+        /* A pass that takes the jbe goes on to grow the stack, and comes here again. */
         site->filters[0] = (struct site_filter){operand_register(CPU_FLAGS), 1, UINT64_MAX};
         site->filters[0].value.mask = FLAG_CARRY | FLAG_ZERO;
-    } else if (search->go.goroutine_in_r14) {
-        site->coroutine = slide_recover(slide, CPU_R14);
+    } else if (convention->coroutine_register != X86_NO_REGISTER) {
+        site->coroutine = slide_recover(slide, convention->coroutine_register);
     }
 }
 
 /* Fills in the site. False if something that is needed is gone by this instruction. */
 static bool describe(const struct search *search, const struct slide *slide, struct site *site)
 {
-    const enum cpu_register *order =
-        search->go.in_coroutine ? go_call_arguments : placement_c_arguments;
+    const struct calling_convention *convention = &search->convention;
     const struct instruction *insn = slide->insn;
 
-    if (insn->x86.probing == X86_UNPROBEABLE || insn->frame.sp > 0 ||
-        insn->frame.sp == OFFSET_UNKNOWN || (search->needs.entry_stack && insn->frame.sp != 0))
+    if (!placement_can_probe(&insn->x86) || insn->offsets.sp > 0 ||
+        insn->offsets.sp == OFFSET_UNKNOWN)
         return false;
     *site = (struct site){
         .at.kind = PROBE_USER,
         .at.address = insn->x86.address,
         .at.single_steps = placement_single_steps(&insn->x86),
-        .return_offset = -insn->frame.sp,
-        .owns_frame = slide->bp_saved && insn->frame.bp == -X86_WORD,
+        .return_offset = -insn->offsets.sp,
+        .owns_frame = slide->bp_saved && insn->offsets.bp == -X86_WORD,
     };
-    if (search->go.in_coroutine)
-        describe_go(search, slide, site);
-    for (int i = 0; i < PLACEMENT_ARGUMENTS; i++) {
-        site->args[i] = search->go.stack_arguments
-                            ? operand_load(operand_register(CPU_SP),
-                                           site->return_offset + (i + 1) * X86_WORD, X86_WORD)
-                            : slide_recover(slide, order[i]);
-        if (!site->args[i].present && search->needs.arguments & (1U << i))
+    if (convention->in_coroutine)
+        describe_coroutine(convention, slide, site);
+    for (int i = 0; i < ABI_ARGUMENTS; i++) {
+        site->args[i] = convention->arguments
+                            ? slide_recover(slide, convention->arguments[i])
+                            : operand_load(operand_register(CPU_SP),
+                                           site->return_offset + (i + 1) * X86_WORD, X86_WORD);
+        if (!site->args[i].present && search->needed & (1U << i))
             return false;
     }
     return (site->owns_frame || slide_unchanged(slide, CPU_BP)) &&
-           (site->coroutine.present || !search->go.goroutine_in_r14);
+           (site->coroutine.present || convention->coroutine_register == X86_NO_REGISTER);
 }
 
 static bool entered_only_from_above(const struct search *search, const struct instruction *last)
@@ -164,14 +209,14 @@ static bool entered_only_from_above(const struct search *search, const struct in
     return true;
 }
 
-/* The first instruction that will do; with cheap, the first of those that is emulated. */
+/* Finds the first instruction that can take the probe. With cheap, it must be an emulated one. */
 static bool slide_to_site(const struct search *search, bool cheap, struct site *site)
 {
     const struct instruction *end = search->disassembly->insns + search->disassembly->count;
     struct slide slide = slide_start(search->entry);
 
     while (!describe(search, &slide, site) || (cheap && site->at.single_steps)) {
-        if (slide.insn + 1 == end || slide.insn - search->entry == LONGEST_SLIDE ||
+        if (slide.insn + 1 == end || slide.insn - search->entry == MAX_SLIDE ||
             !can_slide_over(search, slide.insn))
             return false;
         slide_advance(&slide);
@@ -184,7 +229,7 @@ static bool place_on_stack_check(const struct search *search, struct site *site)
 {
     struct slide slide = slide_start(search->entry);
 
-    while (slide.insn < search->go.check)
+    while (slide.insn < search->convention.stack_check)
         slide_advance(&slide);
     return describe(search, &slide, site);
 }
@@ -238,7 +283,7 @@ static bool sliding_wanted(const struct search *search)
 {
     const char *setting = getenv("OLDTRACE_NO_SLIDE");
 
-    return search->go.in_coroutine || !setting || strcmp(setting, "1") != 0;
+    return search->convention.in_coroutine || !setting || strcmp(setting, "1") != 0;
 }
 
 static bool place(const struct search *search, struct placement *placement)
@@ -246,7 +291,7 @@ static bool place(const struct search *search, struct placement *placement)
     uint64_t entry = search->entry->x86.address;
     struct slide unmoved = slide_start(search->entry);
 
-    if (search->go.check)
+    if (search->convention.stack_check)
         return place_on_stack_check(search, &placement->site);
     placement->loops = search->entry->in_table || jumps_to(search->disassembly, entry, entry) ||
                        cold_part_jumps_to(search, entry);
@@ -281,17 +326,20 @@ int placement_append(struct plan *plan, const struct site *site)
         return error_no_memory();
     *added = *site;
     if (site->in_coroutine)
-        added->coroutine_layout = go_call_layout(site->at.module.file);
+        added->coroutine_layout = language_abi->coroutine_layout(site->at.module.file);
     return 0;
 }
 
-int placement_find(struct code_address function, const char *name, struct placement_needs needs,
+int placement_find(struct code_address function, const char *name, unsigned needed,
                    struct placement *placement)
 {
     const struct module *module = function.module;
     uint64_t address = function.address;
     struct disassembly disassembly;
-    struct search search = {.file = module->file, .disassembly = &disassembly, .needs = needs};
+    struct search search = {.file = module->file,
+                            .disassembly = &disassembly,
+                            .convention = c_convention,
+                            .needed = needed};
     int err = disassembly_open(&disassembly, module->file, address);
 
     *placement = (struct placement){0};
@@ -304,7 +352,7 @@ int placement_find(struct code_address function, const char *name, struct placem
 
     search.entry = disassembly_at(&disassembly, address);
     if (address == disassembly.start)
-        search.go = go_call_of(module->file, &disassembly);
+        search.convention = placement_convention(module->file, &disassembly);
     if (!search.entry || !place(&search, placement))
         err = error_set(ENOTSUP,
                         "%s starts with an instruction that the kernel cannot probe safely; trace "
@@ -314,4 +362,21 @@ int placement_find(struct code_address function, const char *name, struct placem
 out:
     disassembly_close(&disassembly);
     return err;
+}
+
+struct site placement_kernel_entry(const char *name)
+{
+    struct site site = {.at.kind = PROBE_KERNEL, .at.kernel_name = name};
+
+    for (int i = 0; i < ABI_ARGUMENTS; i++)
+        site.args[i] = operand_register(abi_c_arguments[i]);
+    return site;
+}
+
+struct site placement_kernel_return(const char *name)
+{
+    return (struct site){.at.kind = PROBE_KERNEL_RETURN,
+                         .at.kernel_name = name,
+                         .args[0] = operand_register(CPU_AX),
+                         .return_offset = -X86_WORD};
 }

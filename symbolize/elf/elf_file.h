@@ -56,6 +56,8 @@ struct relocation {
 
 /* Dynamic relocations (IRELATIVE ones of a static program too), sorted by address. */
 const struct relocation *elf_file_relocations(struct elf_file *file, size_t *count);
+/* The one at exactly this address, or NULL. */
+const struct relocation *elf_file_relocation_at(struct elf_file *file, uint64_t address);
 bool elf_file_imports(struct elf_file *file, const char *name);
 
 struct usdt_note {

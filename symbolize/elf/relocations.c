@@ -69,3 +69,12 @@ const struct relocation *elf_file_relocations(struct elf_file *file, size_t *cou
     *count = file->relocation_count;
     return file->relocations;
 }
+
+const struct relocation *elf_file_relocation_at(struct elf_file *file, uint64_t address)
+{
+    size_t count;
+    const struct relocation *all = elf_file_relocations(file, &count),
+                            wanted = {.address = address};
+
+    return count ? bsearch(&wanted, all, count, sizeof(*all), compare_relocations) : NULL;
+}

@@ -24,25 +24,16 @@ static bool is_file(const struct module *module, const struct stat *wanted)
            status.st_dev == wanted->st_dev && status.st_ino == wanted->st_ino;
 }
 
-/* By text as well, as the file may have been deleted or replaced since it was mapped. */
+/* Compares the text too, because the file may have been deleted or replaced since it was mapped. */
 static bool has_path(const struct module *module, const struct query *query)
 {
-    return !strcmp(module->path, query->lib) || !strcmp(module->path, query->absolute);
-}
-
-static bool is_their_file(const struct module *module, const struct query *query)
-{
-    return is_file(module, &query->theirs);
+    return !strcmp(module->path, query->lib) || !strcmp(module->path, query->absolute) ||
+           is_file(module, &query->theirs);
 }
 
 static bool is_our_file(const struct module *module, const struct query *query)
 {
     return is_file(module, &query->ours);
-}
-
-static bool has_file_name(const struct module *module, const struct query *query)
-{
-    return !strcmp(basename(module->path), query->lib);
 }
 
 static bool has_library_name(const struct module *module, const struct query *query)
@@ -95,25 +86,32 @@ static void resolve_path(struct space *space, struct query *query)
     file_close(&fd);
 }
 
-const struct module *space_find_module(struct space *space, const char *lib)
+const struct module *space_find_copy(struct space *space, const char *lib, size_t index)
 {
-    /* From the surest to the loosest. */
+    /* From the surest to the loosest. The first test that any file passes is the one that counts.
+     */
     static bool (*const tests[])(const struct module *, const struct query *) = {
-        has_path,    is_their_file,      has_file_name,     has_library_name,
-        is_our_file, has_versioned_name, has_relative_path,
+        has_path, has_library_name, is_our_file, has_versioned_name, has_relative_path,
     };
     struct query query = {.lib = lib};
     char program[PATH_MAX];
+    size_t found = 0;
 
     if (strchr(lib, '/'))
         resolve_path(space, &query);
     else if (library_search_path(lib, program))
         stat(program, &query.ours);
-    for (size_t test = 0; test < ARRAY_SIZE(tests); test++)
+    for (size_t test = 0; !found && test < ARRAY_SIZE(tests); test++)
         for (size_t i = 0; i < space->listed_count; i++)
-            if (tests[test](space->listed[i], &query))
+            if (tests[test](space->listed[i], &query) && found++ == index)
                 return space->listed[i];
     /* The name that ps shows, if the program was started through a link. */
-    return space->process && !strcmp(process_name(space->process), lib) ? space_module(space, 0)
-                                                                        : NULL;
+    return !index && space->process && !strcmp(process_name(space->process), lib)
+               ? space_module(space, 0)
+               : NULL;
+}
+
+const struct module *space_find_module(struct space *space, const char *lib)
+{
+    return space_find_copy(space, lib, 0);
 }

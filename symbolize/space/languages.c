@@ -1,12 +1,15 @@
 #include "symbolize/space/languages.h"
 
 #include "symbolize/go/code_tables.h"
+#include "symbolize/go/x86_abi.h"
 #include "symbolize/java/hotspot.h"
 #include "symbolize/php/unwinder.h"
 #include "symbolize/python/python.h"
 
 const struct unwinder *const language_unwinders[MAX_UNWINDERS] = {&hotspot_unwinder,
                                                                   &python_unwinder, &php_unwinder};
+
+const struct abi *const language_abi = &go_abi;
 
 int language_open_file(int fd, const char *path, struct elf_file **file)
 {

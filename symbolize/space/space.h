@@ -22,6 +22,8 @@ const struct module *space_module(struct space *space, size_t index);
 const struct module *space_module_at(struct space *space, uint64_t address);
 /* The copy of LIB ("c", "libc.so.6", "./server", a path) that is mapped here, or NULL. */
 const struct module *space_find_module(struct space *space, const char *lib);
+/* Several mapped files can fit LIB. This gives each in turn, and NULL past the last. */
+const struct module *space_find_copy(struct space *space, const char *lib, size_t index);
 
 /*
  * Pushes the frames at one address of a stack that was walked elsewhere, inlined functions first.

@@ -157,8 +157,7 @@ static enum frame_step leave_frame(struct walk *walk, const struct module *modul
     case CALLER_BY_RULE:
         return apply_rule(walk, &info->rule);
     case CALLER_BY_EXPRESSION:
-        return frame_step_slowly(module->file, &info->entry, address - module->bias, walk->copy,
-                                 &walk->frame);
+        return frame_step_slowly(&info->entry, address - module->bias, walk->copy, &walk->frame);
     case CALLER_BY_SIGNAL_FRAME:
         return frame_leave_signal(walk->copy, &walk->frame);
     case CALLER_BY_FRAME_POINTER:

@@ -4,6 +4,7 @@
 
 #include "compat/util/array.h"
 #include "symbolize/elf/elf_internal.h"
+#include "symbolize/unwind/debug_frame.h"
 
 /* Pointer encodings, from the Linux Standard Base. */
 enum {
@@ -175,6 +176,7 @@ static bool read_entry(struct elf_file *file, struct cursor *record, struct fram
 
     if (!distance || distance > INT32_MAX || !read_common(file, body - distance, common))
         return false;
+    entry->file = file;
     entry->address = body - sizeof(uint32_t);
     entry->start = read_encoded(record, common->encoding);
     entry->size = read_encoded(record, common->encoding & ENCODING_FORMAT);
@@ -210,7 +212,7 @@ static int compare_rows(const void *left, const void *right)
     return (a->start > b->start) - (a->start < b->start);
 }
 
-/* gcc -static links without the table. */
+/* For a file that lacks the linker's search table, as after gcc -static. */
 static void build_table(struct elf_file *file)
 {
     struct common_entry common;
@@ -236,7 +238,7 @@ static void build_table(struct elf_file *file)
     file->frame_rows = (const uint8_t *)file->own_frame_rows;
 }
 
-bool eh_frame_find(struct elf_file *file, uint64_t address, struct frame_entry *entry)
+static bool search_table(struct elf_file *file, uint64_t address, struct frame_entry *entry)
 {
     struct common_entry common;
     struct frame_row row;
@@ -263,6 +265,15 @@ bool eh_frame_find(struct elf_file *file, uint64_t address, struct frame_entry *
     return read_entry(file, &record, entry, &common) && address - entry->start < entry->size;
 }
 
+bool eh_frame_find(struct elf_file *file, uint64_t address, struct frame_entry *entry)
+{
+    if (search_table(file, address, entry))
+        return true;
+
+    struct elf_file *converted = debug_frame_image(file);
+    return converted && search_table(converted, address, entry);
+}
+
 int elf_file_frame_range(struct elf_file *file, uint64_t address, uint64_t *start, uint64_t *size)
 {
     struct frame_entry entry;
@@ -274,14 +285,16 @@ int elf_file_frame_range(struct elf_file *file, uint64_t address, uint64_t *star
     return 0;
 }
 
-/* Operands have a letter each: a digit is that many bytes, 'n' a LEB128 number, 'r' a register, and
- * 'e' an expression. */
+/*
+ * A range of opcodes. Each operand has a letter: a digit is that many bytes, 'n' a LEB128 number,
+ * 'r' a register, and 'e' an expression.
+ */
 struct opcodes {
     uint8_t first, last;
     const char *operands;
 };
 
-/* Each list holds what is let through, and ends with a zeroed row. */
+/* Each list holds the opcodes that are safe, and ends with a zeroed row. */
 static const struct opcodes expression_opcodes[] = {
     {0x06, 0x06, ""},  /* deref */
     {0x08, 0x09, "1"}, /* constants */
@@ -357,13 +370,13 @@ static bool opcodes_are_safe(struct cursor code, const struct opcodes *known, st
     return !code.failed;
 }
 
-bool eh_frame_is_safe(struct elf_file *file, const struct frame_entry *entry, bool *has_expressions)
+bool eh_frame_is_safe(const struct frame_entry *entry, bool *has_expressions)
 {
-    struct cursor outer = cursor_at(file, entry->address), record = take_record(&outer);
+    struct cursor outer = cursor_at(entry->file, entry->address), record = take_record(&outer);
     struct common_entry common;
     struct frame_entry again;
     struct scan scan = {0};
-    bool safe = read_entry(file, &record, &again, &common) &&
+    bool safe = read_entry(entry->file, &record, &again, &common) &&
                 opcodes_are_safe(common.instructions, instruction_opcodes, &scan) &&
                 !scan.saved_states && opcodes_are_safe(record, instruction_opcodes, &scan);
 

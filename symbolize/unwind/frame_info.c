@@ -87,13 +87,13 @@ static bool describe_native(struct elf_file *file, uint64_t address, struct fram
     bool has_expressions;
 
     if (!eh_frame_find(file, address, &info->entry) ||
-        !eh_frame_is_safe(file, &info->entry, &has_expressions))
+        !eh_frame_is_safe(&info->entry, &has_expressions))
         return false;
     if (has_expressions) {
         info->method = CALLER_BY_EXPRESSION;
         return true;
     }
-    enum frame_step step = frame_rule_learn(file, &info->entry, address, &info->rule);
+    enum frame_step step = frame_rule_learn(&info->entry, address, &info->rule);
     info->method = step == STEP_OUTERMOST ? CALLER_NONE : CALLER_BY_RULE;
     return step != STEP_FAILED;
 }

@@ -48,7 +48,6 @@ static const int followed[FRAME_REGISTERS] = {
 };
 
 struct run {
-    struct elf_file *file;
     const struct frame_entry *entry;
     const struct stack_copy *copy; /* NULL for made-up registers */
     struct registers registers;
@@ -119,7 +118,7 @@ static int read_memory(unw_addr_space_t space, unw_word_t address, unw_word_t *w
     if (run->copy && !run->searching && stack_copy_word(run->copy, address, word))
         return 0;
     /* The search also follows the pointer to a personality routine, which may be anywhere. */
-    return read_file_word(run->file, address, word) || run->searching ? 0 : -UNW_EINVAL;
+    return read_file_word(run->entry->file, address, word) || run->searching ? 0 : -UNW_EINVAL;
 }
 
 static int read_register(unw_addr_space_t space, unw_regnum_t number, unw_word_t *value, int write,
@@ -177,10 +176,10 @@ static struct register_rule decode_mark(uint64_t value)
     return (struct register_rule){(int32_t)offset, base, true, value & MARK_LOADED};
 }
 
-enum frame_step frame_rule_learn(struct elf_file *file, const struct frame_entry *entry,
-                                 uint64_t address, struct frame_rule *rule)
+enum frame_step frame_rule_learn(const struct frame_entry *entry, uint64_t address,
+                                 struct frame_rule *rule)
 {
-    struct run run = {.file = file, .entry = entry};
+    struct run run = {.entry = entry};
     unw_cursor_t cursor;
     unw_word_t value;
 
@@ -194,11 +193,10 @@ enum frame_step frame_rule_learn(struct elf_file *file, const struct frame_entry
     return rule->registers[RULE_IP].known && rule->registers[RULE_SP].known ? result : STEP_FAILED;
 }
 
-enum frame_step frame_step_slowly(struct elf_file *file, const struct frame_entry *entry,
-                                  uint64_t address, const struct stack_copy *copy,
-                                  struct registers *frame)
+enum frame_step frame_step_slowly(const struct frame_entry *entry, uint64_t address,
+                                  const struct stack_copy *copy, struct registers *frame)
 {
-    struct run run = {.file = file, .entry = entry, .copy = copy, .registers = *frame};
+    struct run run = {.entry = entry, .copy = copy, .registers = *frame};
     unw_cursor_t cursor;
     unw_word_t value;
     enum frame_step result = step(&run, address, &cursor);

@@ -26,8 +26,8 @@ enum frame_step {
 
 /* Runs libunwind once, to learn a rule for every frame at this address. entry has no expressions.
  */
-enum frame_step frame_rule_learn(struct elf_file *file, const struct frame_entry *entry,
-                                 uint64_t address, struct frame_rule *rule);
+enum frame_step frame_rule_learn(const struct frame_entry *entry, uint64_t address,
+                                 struct frame_rule *rule);
 /* The rule of a frame that has size bytes below its return address, and may keep bp on top. */
 struct frame_rule frame_rule_of_size(uint32_t size, bool saves_frame_pointer);
 struct frame_rule frame_rule_of_frame_pointer(void);
@@ -38,6 +38,5 @@ enum frame_step frame_leave_signal(const struct stack_copy *copy, struct registe
 enum frame_step frame_rule_apply(const struct frame_rule *rule, const struct stack_copy *copy,
                                  struct registers *frame);
 /* Runs libunwind on this one frame, for an entry with expressions. */
-enum frame_step frame_step_slowly(struct elf_file *file, const struct frame_entry *entry,
-                                  uint64_t address, const struct stack_copy *copy,
-                                  struct registers *frame);
+enum frame_step frame_step_slowly(const struct frame_entry *entry, uint64_t address,
+                                  const struct stack_copy *copy, struct registers *frame);

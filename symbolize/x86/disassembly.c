@@ -4,7 +4,7 @@
 #include "compat/util/error.h"
 
 /* Bounds come from an untrusted file, and each instruction takes 64 bytes here. */
-#define LARGEST_ROUTINE (2 << 20)
+#define MAX_FUNCTION_BYTES (2 << 20)
 
 bool symbol_is_cold_part(const char *name)
 {
@@ -60,7 +60,7 @@ static int decode_all(struct disassembly *disassembly, const uint8_t *bytes, siz
         if (!insn)
             return error_no_memory();
         insn->x86 = instruction;
-        insn->frame = (struct stack_offsets){OFFSET_UNKNOWN, OFFSET_UNKNOWN};
+        insn->offsets = (struct stack_offsets){OFFSET_UNKNOWN, OFFSET_UNKNOWN};
         disassembly->jumps_indirectly |= x86_jumps_indirectly(&instruction);
         at += instruction.length;
     }
@@ -75,7 +75,7 @@ static bool skips_lock(const struct disassembly *disassembly, const uint8_t *byt
            bytes[target - 1 - disassembly->start] == 0xf0;
 }
 
-/* An address inside the routine can be a label only if some jump could go to it. */
+/* An address inside the function can be a label only if some jump could go to it. */
 static bool refers_to_data(const struct disassembly *disassembly, const struct x86_memory *memory)
 {
     if (!memory->present || memory->thread_local ||
@@ -127,7 +127,7 @@ int disassembly_open(struct disassembly *disassembly, struct elf_file *file, uin
 
     const uint8_t *bytes = elf_file_bytes(file, disassembly->start, &available);
     uint64_t size = disassembly->end - disassembly->start;
-    if (!bytes || size > available || size > LARGEST_ROUTINE)
+    if (!bytes || size > available || size > MAX_FUNCTION_BYTES)
         return -ENOENT;
 
     int err = decode_all(disassembly, bytes, size);
@@ -157,9 +157,9 @@ static int32_t moved(int32_t offset, int64_t distance)
     return offset + distance;
 }
 
-static int32_t frame_register(struct stack_offsets frame, uint8_t which)
+static int32_t register_offset(struct stack_offsets offsets, uint8_t which)
 {
-    return which == CPU_SP ? frame.sp : which == CPU_BP ? frame.bp : OFFSET_UNKNOWN;
+    return which == CPU_SP ? offsets.sp : which == CPU_BP ? offsets.bp : OFFSET_UNKNOWN;
 }
 
 int32_t instruction_stack_offset(const struct instruction *insn)
@@ -168,26 +168,26 @@ int32_t instruction_stack_offset(const struct instruction *insn)
 
     if (!memory->present || memory->thread_local || memory->index != X86_NO_REGISTER)
         return OFFSET_UNKNOWN;
-    return moved(frame_register(insn->frame, memory->base), memory->offset);
+    return moved(register_offset(insn->offsets, memory->base), memory->offset);
 }
 
-struct stack_offsets instruction_frame_after(const struct instruction *insn)
+struct stack_offsets instruction_offsets_after(const struct instruction *insn)
 {
     const struct x86_instruction *instruction = &insn->x86;
-    struct stack_offsets frame = insn->frame;
+    struct stack_offsets offsets = insn->offsets;
     int32_t result = OFFSET_UNKNOWN;
 
     if (instruction->effect == X86_LEAVE)
-        return (struct stack_offsets){moved(frame.bp, X86_WORD), OFFSET_UNKNOWN};
+        return (struct stack_offsets){moved(offsets.bp, X86_WORD), OFFSET_UNKNOWN};
     if (instruction->effect == X86_PUSH || instruction->effect == X86_POP)
-        frame.sp = moved(frame.sp, instruction->effect == X86_PUSH ? -X86_WORD : X86_WORD);
+        offsets.sp = moved(offsets.sp, instruction->effect == X86_PUSH ? -X86_WORD : X86_WORD);
     if (instruction->effect == X86_COPY)
-        result = moved(frame_register(frame, instruction->source), instruction->value);
+        result = moved(register_offset(offsets, instruction->source), instruction->value);
     if (x86_writes(instruction, CPU_SP))
-        frame.sp = result;
+        offsets.sp = result;
     if (x86_writes(instruction, CPU_BP))
-        frame.bp = result;
-    return frame;
+        offsets.bp = result;
+    return offsets;
 }
 
 /*
@@ -201,33 +201,28 @@ struct flood {
     bool tables_entered;
 };
 
-static void reach(struct flood *flood, struct instruction *insn, struct stack_offsets frame,
-                  bool certain)
+static void reach(struct flood *flood, struct instruction *insn, struct stack_offsets offsets)
 {
-    if (!insn)
+    if (!insn || insn->reached)
         return;
-    if (!insn->reached) {
-        insn->reached = true;
-        insn->frame = frame;
-        flood->pending[flood->pending_count++] = insn;
-    } else if (certain && insn->frame.sp != frame.sp && insn->frame.bp == OFFSET_UNKNOWN) {
-        flood->disassembly->irregular = true;
-    }
+    insn->reached = true;
+    insn->offsets = offsets;
+    flood->pending[flood->pending_count++] = insn;
 }
 
 static void visit(struct flood *flood, struct instruction *insn)
 {
     struct disassembly *disassembly = flood->disassembly;
     const struct x86_instruction *instruction = &insn->x86;
-    struct stack_offsets after = instruction_frame_after(insn);
+    struct stack_offsets after = instruction_offsets_after(insn);
 
     if (x86_jumps_directly(instruction))
-        reach(flood, disassembly_at(disassembly, instruction->value), after, true);
+        reach(flood, disassembly_at(disassembly, instruction->value), after);
     if (insn->switches && !flood->tables_entered) {
         flood->tables_entered = true;
         for (size_t i = 0; i < disassembly->count; i++) {
             if (disassembly->insns[i].in_table)
-                reach(flood, &disassembly->insns[i], after, false);
+                reach(flood, &disassembly->insns[i], after);
         }
     }
     if (insn + 1 == disassembly->insns + disassembly->count)
@@ -235,10 +230,11 @@ static void visit(struct flood *flood, struct instruction *insn)
     if (instruction->flow == X86_CALL)
         flood->calls[flood->call_count++] = insn;
     else if (instruction->flow == X86_NEXT || instruction->flow == X86_BRANCH)
-        reach(flood, insn + 1, after, instruction->effect != X86_NOTHING);
+        reach(flood, insn + 1, after);
 }
 
-int disassembly_enter(struct disassembly *disassembly, uint64_t address, struct stack_offsets frame)
+int disassembly_enter(struct disassembly *disassembly, uint64_t address,
+                      struct stack_offsets offsets)
 {
     struct flood flood = {.disassembly = disassembly};
 
@@ -247,12 +243,12 @@ int disassembly_enter(struct disassembly *disassembly, uint64_t address, struct 
         return error_no_memory();
     flood.calls = flood.pending + disassembly->count;
 
-    reach(&flood, disassembly_at(disassembly, address), frame, frame.sp != OFFSET_UNKNOWN);
+    reach(&flood, disassembly_at(disassembly, address), offsets);
     for (size_t call = 0; flood.pending_count || call < flood.call_count;) {
         if (flood.pending_count) {
             visit(&flood, flood.pending[--flood.pending_count]);
         } else {
-            reach(&flood, flood.calls[call] + 1, flood.calls[call]->frame, false);
+            reach(&flood, flood.calls[call] + 1, flood.calls[call]->offsets);
             call++;
         }
     }

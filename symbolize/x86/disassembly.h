@@ -1,6 +1,6 @@
 /*
- * One stretch of machine code with known bounds (a function, or its cold part), decoded from end to
- * end, with what can be proved about its branches and its stack pointer.
+ * A function, or its cold part, decoded from end to end, with what can be proved about its branches
+ * and its stack pointer.
  */
 #pragma once
 
@@ -18,22 +18,21 @@ struct stack_offsets {
 
 struct instruction {
     struct x86_instruction x86;
-    struct stack_offsets frame; /* before the instruction */
-    bool reached;               /* by disassembly_enter(); exception handlers, for one, never are */
-    bool targeted;              /* by a branch or a table of this routine */
-    bool in_table;              /* by a table */
-    bool switches;              /* an indirect jump that stays inside the function */
+    struct stack_offsets offsets; /* before the instruction */
+    bool reached;  /* by disassembly_enter(); exception handlers, for one, never are */
+    bool targeted; /* by a branch or a table of this function */
+    bool in_table; /* by a table */
+    bool switches; /* an indirect jump that stays inside the function */
 };
 
 struct disassembly {
     uint64_t start, end;
     struct instruction *insns;
     size_t count;
-    uint64_t *cold_cases; /* entries of its jump tables that lie in other routines */
+    uint64_t *cold_cases; /* entries of its jump tables that lie in other functions */
     size_t cold_case_count;
     bool jumps_indirectly;
-    bool sound;     /* every byte is code, and every branch lands on an instruction */
-    bool irregular; /* some instruction is reached with two different stack pointers */
+    bool sound; /* every byte is code, and every branch lands on an instruction */
 };
 
 /* The bounds of the code around an address, by its symbol or its unwind entry. */
@@ -49,15 +48,15 @@ static inline bool disassembly_contains(const struct disassembly *disassembly, u
 
 /* The instruction that starts at this address, or NULL. */
 struct instruction *disassembly_at(const struct disassembly *disassembly, uint64_t address);
-/* Works out the frame of each instruction that follows from entering here with this one. */
+/* Marks what can be reached from this address, and works out the stack offsets there. */
 int disassembly_enter(struct disassembly *disassembly, uint64_t address,
-                      struct stack_offsets frame);
-/* Where the routine runs on past its own end, and the instruction after which it does; or NULL. */
+                      struct stack_offsets offsets);
+/* The last instruction, if execution can continue past it into the next function; or NULL. */
 const struct instruction *disassembly_open_end(const struct disassembly *disassembly);
 
 /* Where an instruction's memory operand is, in bytes from the return address, or OFFSET_UNKNOWN. */
 int32_t instruction_stack_offset(const struct instruction *insn);
-struct stack_offsets instruction_frame_after(const struct instruction *insn);
+struct stack_offsets instruction_offsets_after(const struct instruction *insn);
 
 /* Marks the targets of jump tables, and the jumps that use them. Part of disassembly_open(). */
 int disassembly_read_tables(struct disassembly *disassembly, struct elf_file *file);

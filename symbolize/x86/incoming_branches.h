@@ -6,6 +6,6 @@
 
 #include "symbolize/x86/disassembly.h"
 
-/* False only if no direct jump or call outside the routine can land on this address inside it. */
+/* False only if no direct jump or call outside the function can land on this address inside it. */
 bool incoming_branch_possible(struct elf_file *file, const struct disassembly *disassembly,
                               uint64_t address);

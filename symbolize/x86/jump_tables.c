@@ -1,15 +1,14 @@
 /*
  * Jump tables. A compiler may load a table's address long before the jump, so no attempt is made to
- * tie one to the other: each address that the routine names is read as a table for as long as its
- * entries land on the routine's instructions. That can only find too many targets, which is safe.
+ * tie one to the other: each address that the function names is read as a table for as long as its
+ * entries land on the function's instructions. That can only find too many targets, which is safe.
  */
 #include "symbolize/x86/disassembly.h"
 
 #include "compat/util/array.h"
 #include "compat/util/error.h"
-#include "probes/plan/linkage.h"
 
-#define LONGEST_TABLE 4096
+#define MAX_TABLE 4096
 #define LOOK_BACK 12
 
 struct tables {
@@ -65,7 +64,7 @@ static uint64_t read_entry(struct elf_file *file, uint64_t base, uint64_t addres
     if (target)
         return target;
 
-    const struct relocation *found = linkage_relocation_at(file, address);
+    const struct relocation *found = elf_file_relocation_at(file, address);
     return found && !found->name[0] ? (uint64_t)found->addend : 0;
 }
 
@@ -78,14 +77,14 @@ static bool may_be_cold(struct elf_file *file, uint64_t address)
                   : disassembly_bounds(file, address, &start, &end);
 }
 
-/* Returns 1 if this is a table of the routine's, 0 if it is not, or an error. */
+/* Returns 1 if this is a table of the function's, 0 if it is not, or an error. */
 static int read_table(const struct tables *tables, uint64_t base, uint64_t limit, size_t width)
 {
     struct disassembly *disassembly = tables->disassembly;
     size_t earlier_cold_cases = disassembly->cold_case_count;
     bool has_inner = false, has_first = false;
 
-    for (size_t i = 0; i < LONGEST_TABLE && base + i * width < limit; i++) {
+    for (size_t i = 0; i < MAX_TABLE && base + i * width < limit; i++) {
         uint64_t target = read_entry(tables->file, base, base + i * width, width);
         struct instruction *insn = disassembly_at(disassembly, target);
 

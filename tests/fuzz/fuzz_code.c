@@ -93,19 +93,14 @@ static void check_sites(const struct plan *plan)
 static void examine(const struct module *module, const struct symbol *symbol)
 {
     struct function function = {.at = {module, symbol->address}, .label = symbol->name};
-    struct function_list list = {.items = &function, .count = 1};
     struct plan plan = {0};
-    struct timing timing = timing_open(&plan, NULL, &list, 1);
+    struct timing timing = {.plan = &plan, .arguments = 1};
     struct destinations destinations;
     struct site *site;
 
     function_plan_entry(&plan, module, symbol, 3, &site);
     function_plan_returns(&plan, module, symbol);
     timing_plan(&timing, &function);
-    /* As in a process that has no objection of its own. */
-    timing.check.exposure.anywhere = NULL;
-    if (!uretprobe_objection(&timing.check, function.at))
-        timing_plan(&timing, &function);
     linkage_ifunc(NULL, module, &(struct symbol){"", symbol->address, .ifunc = true},
                   &destinations);
     check_sites(&plan);

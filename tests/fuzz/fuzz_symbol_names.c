@@ -14,6 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     size_t count;
 
     free(demangle(text));
+    free(demangle_source_name(text));
     if ((path && strlen(path) > size) || kallsyms_parse(text, &functions, &count))
         abort();
     for (size_t i = 0; i < count; i++)

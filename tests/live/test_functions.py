@@ -75,7 +75,6 @@ def test_arguments_and_results(lab, build):
 
 @pytest.mark.parametrize("build", MAINLY_O2)
 def test_every_return_of_a_switch(lab, build):
-    # Timing its callees as well keeps a uretprobe off it.
     slow(lab, start(lab, build), "choose", "choose", "inner", "leaf").check_times("choose")
 
 
@@ -100,8 +99,11 @@ def test_recursion_by_tail_calls(lab, build):
     assert played.loss("unreturned_calls") == 0
 
 
-def test_a_tail_call_through_a_pointer_where_nothing_can_throw(lab):
-    slow(lab, start(lab), "pointer", "tail_by_pointer").check_times("tail_by_pointer")
+def test_a_tail_call_through_a_pointer_is_refused_in_plain_c_too(lab):
+    target = start(lab)
+    spec = f"{target.command[0]}:tail_by_pointer"
+    assert "a jump through a pointer" in lab.run("slow", "-p", target.pid, spec, status=1).stderr
+    assert calls(lab, target, "pointer", "tail_by_pointer").counts() == {"tail_by_pointer": 3}
 
 
 @pytest.mark.parametrize("build", MAINLY_O2)

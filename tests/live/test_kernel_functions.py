@@ -55,3 +55,20 @@ def test_a_glob_together_with_user_code(lab):
 @pytest.mark.once
 def test_a_mistyped_name(lab):
     assert "did you mean vfs_write?" in lab.run("slow", "vfs_wirte", status=1).stderr
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("name", ["_raw_spin_lock_irqsave", "_raw_spin_*"])
+def test_what_handles_probes_is_refused(lab, name):
+    target = lab.start(fixture("code/writer"))
+    refusal = lab.run("slow", "-d1", "-p", target.pid, name, status=1).stderr
+    assert "could freeze the host" in refusal
+
+
+@pytest.mark.once
+def test_a_glob_leaves_out_what_handles_probes(lab):
+    target = lab.start(fixture("code/writer"))
+    words = ("slow", "-v", "-p", target.pid, "-m0", "_raw_*_lock_irqsave", "vfs_write")
+    played = play(lab, target, "write", *words)
+    assert "_raw_spin_lock_irqsave is left out" in played.result.stderr
+    assert len(writes(played.result, target.pid)) == len(SIZES)

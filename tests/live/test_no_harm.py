@@ -1,5 +1,7 @@
 """Timing functions that a uretprobe would kill, or whose calls never return."""
 
+import re
+
 import pytest
 from harness import fixture
 from scenario import NAP_NS, Played, calls, play, slow
@@ -89,11 +91,47 @@ def test_a_seccomp_allow_list(lab, confined_first):
     slow(lab, target, scenario, "spin").check_times("spin")
 
 
-def test_a_uretprobe_is_used_only_where_it_is_safe(lab):
-    played = slow(lab, start(lab, "confined"), "caller", "spin", "who_called", flags=["-v"])
-    notes = played.result.stderr
-    assert len(played.calls("who_called")) == 1 and ":who_called gets no uretprobe" in notes
-    assert ":spin gets no uretprobe" not in notes or "seccomp filter can kill" in notes
+def test_a_function_that_reads_its_return_address(lab):
+    played = slow(lab, start(lab, "confined"), "caller", "who_called")
+    assert len(played.calls("who_called")) == 1
+
+
+def test_a_plugin_that_is_loaded_later_throws_through_a_leaf(lab):
+    target = start(lab, "latecomer", env={"PLUGIN": str(fixture("code/libunwinds.so"))})
+    played = slow(lab, target, "plugin", "load")
+    played.check_times("load", naps=0)
+    assert played.loss("unreturned_calls") == 1
+
+
+def test_a_hand_written_stack_switch(lab):
+    target = start(lab, "coroutines")
+    refusal = lab.run("slow", "-d1", "-p", target.pid, f"{target.command[0]}:dispatch", status=1)
+    assert "a jump through a pointer" in refusal.stderr
+    played = slow(lab, target, "turns", "yield")
+    played.check_times("yield")
+    assert sorted(played.measured) == [1, 2, 3, 100, 200, 300]
+
+
+def test_a_shell_becomes_a_program_that_cancels_a_thread(lab):
+    shell = lab.start("sh", "-c", f"echo ready; read line; exec {fixture('code/unwinds')}")
+    tracer = lab.trace("slow", "-m0", "--children", "-p", shell.pid, "c:read")
+    shell.send("go")
+    shell.expect("destructor ran")
+    assert "c:read" in tracer.stop().stdout
+
+
+@pytest.mark.once
+def test_no_probe_goes_on_a_call_where_shadow_stacks_are_possible(lab, tmp_path):
+    target = start(lab, "confined")
+    offsets = []
+    for flags in ("fpu", "fpu user_shstk"):
+        (tmp_path / "cpuinfo").write_text(f"processor\t: 0\nflags\t\t: {flags}\n")
+        script = f'mount --bind {tmp_path}/cpuinfo /proc/cpuinfo && exec "$@"'
+        words = ("calls", "-v", "-d0.1", "--func", f"{target.command[0]}:calls_first", target.pid)
+        notes = lab.run(*words, prefix=("unshare", "-m", "sh", "-c", script, "sh")).stderr
+        offsets += re.findall(r"uprobe .*?0x([0-9a-f]+)", notes)
+    on_the_call, at_the_entry = (int(offset, 16) for offset in offsets)
+    assert on_the_call - at_the_entry == 4
 
 
 @pytest.mark.parametrize("build", GO_BUILDS)

@@ -35,15 +35,15 @@ FUNCTION("t_split", "push %rbx; test %edi, %edi; jz t_split.cold; pop %rbx; ret"
 FUNCTION("t_split.cold", "pop %rbx; ret");
 FUNCTION("t_clone.constprop.0", "ret");
 FUNCTION("t_clone.part.0", "ret");
-FUNCTION("t_calls_leaf", "push %rax; call t_leaf; pop %rcx; ret");
-FUNCTION("t_calls_pointer", "push %rax; call *%rdi; pop %rcx; ret");
 FUNCTION("t_recurses", "push %rax; call t_recurses; pop %rcx; ret");
-FUNCTION("t_peeks", "mov (%rsp), %rax; ret");
-FUNCTION("t_calls_peeker", "push %rax; call t_peeks; pop %rcx; ret");
-FUNCTION("t_walks", "push %rbp; mov %rsp, %rbp; mov (%rbp), %rax; pop %rbp; ret");
-FUNCTION("t_switches", "push %rbx; mov %rsp, (%rdi); mov %rsi, %rsp; pop %rbx; ret");
-FUNCTION("t_getpid", "mov $39, %eax; syscall; ret");
-FUNCTION("t_vfork", "mov $58, %eax; syscall; ret");
+FUNCTION("t_static", "ret");
+FUNCTION("t_static.1", "ret");
+FUNCTION("t_static.__uniq.1234.llvm.5", "ret");
+FUNCTION("t_static.1.cold", "ret");
+FUNCTION("t_go.func1", "ret");
+FUNCTION("t_go.func1.1", "ret");
+FUNCTION("_ZN5shape4growIiEEvv", "ret");
+FUNCTION("_ZN5shape4growIlEEvv", "ret");
 FUNCTION("_ZN5shape4areaB5cxx11Ev", "ret");
 FUNCTION("_ZN5shape4areaEi", "ret");
 __asm__(".type t_leaf_alias, @function\n.set t_leaf_alias, t_leaf");
@@ -66,9 +66,8 @@ static struct code_address at(const char *name)
 static struct site entry_of(const char *name, unsigned arguments)
 {
     struct placement placement;
-    struct placement_needs needs = {.arguments = arguments};
 
-    ck_assert_int_eq(placement_find(at(name), name, needs, &placement), 0);
+    ck_assert_int_eq(placement_find(at(name), name, arguments, &placement), 0);
     placement.site.at.address -= at(name).address;
     return placement.site;
 }
@@ -217,42 +216,12 @@ START_TEST(own_returns_stop_at_a_tail_call)
 }
 END_TEST
 
-START_TEST(judges_uretprobes)
-{
-    static const char *const verdicts[][2] = {
-        {"t_leaf", NULL},
-        {"t_calls_leaf", NULL},
-        {"t_getpid", NULL},
-        {"t_tails", NULL},
-        {"t_calls_pointer", "pointer"},
-        {"t_pointer", "cannot be followed"},
-        {"t_recurses", "timed"},
-        {"t_peeks", "return address"},
-        {"t_calls_peeker", "return address"},
-        {"t_walks", "return address"},
-        {"t_switches", "stack"},
-        {"t_vfork", "system call"},
-    };
-
-    for (size_t i = 0; i < ARRAY_SIZE(verdicts); i++) {
-        struct uretprobe_check check = {0};
-        const char *name = verdicts[i][0], *expected = verdicts[i][1];
-
-        ck_assert_int_eq(uretprobe_check_note(&check, at(name)), 0);
-        const char *objection = uretprobe_objection(&check, at(name));
-        ck_assert_msg(expected ? objection && strstr(objection, expected) : !objection, "%s: %s",
-                      name, objection ?: "no objection");
-        uretprobe_check_close(&check);
-    }
-}
-END_TEST
-
 START_TEST(splits_at_the_first_lone_colon)
 {
-    ck_assert_str_eq(function_spec_colon("./db:Table::scan"), ":Table::scan");
-    ck_assert_str_eq(function_spec_colon("a::b:type:.eq"), ":type:.eq");
-    ck_assert_ptr_null(function_spec_colon("Table::scan"));
-    ck_assert_ptr_null(function_spec_colon("vfs_write"));
+    ck_assert_str_eq(function_spec_colon(NULL, "./db:Table::scan"), ":Table::scan");
+    ck_assert_str_eq(function_spec_colon(NULL, "a::b:type:.eq"), ":type:.eq");
+    ck_assert_ptr_null(function_spec_colon(NULL, "Table::scan"));
+    ck_assert_ptr_null(function_spec_colon(NULL, "vfs_write"));
 }
 END_TEST
 
@@ -265,8 +234,12 @@ START_TEST(matches_names)
         {"t_leaf*", "t_leaf", 1},
         {"t_split*", "t_split", 1},
         {"t_clone", "t_clone.constprop.0", 1},
+        {"t_static", "t_static", 3},
+        {"t_go.func1", "t_go.func1", 1},
+        {"shape::grow", "shape::grow", 2},
+        {"shape::grow<int>", "shape::grow<int>", 1},
         {"shape::area", "shape::area", 2},
-        {"sh?pe::*", "shape::area", 2},
+        {"sh?pe::a*", "shape::area", 2},
         {"_ZN5shape4areaEi", "_ZN5shape4areaEi", 1},
     };
 
@@ -327,6 +300,6 @@ END_TEST
 SUITE_MAIN("function", slides_and_recovers_arguments, stays_when_in_doubt,
            avoids_what_kernels_mishandle, a_loop_to_the_entry_is_one_call, finds_every_return,
            a_shared_return_pays_for_one_trap, never_probes_data, refuses_what_it_cannot_follow,
-           own_returns_stop_at_a_tail_call, judges_uretprobes, splits_at_the_first_lone_colon,
-           matches_names, suggests_what_was_meant, a_glob_leaves_out_what_is_refused,
+           own_returns_stop_at_a_tail_call, splits_at_the_first_lone_colon, matches_names,
+           suggests_what_was_meant, a_glob_leaves_out_what_is_refused,
            decoding_depends_on_exactly_its_bytes)

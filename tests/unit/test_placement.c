@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "compat/util/array.h"
-#include "probes/plan/x86_closure.h"
 #include "probes/plan/placement.h"
+#include "probes/plan/x86_closure.h"
 #include "symbolize/go/binary.h"
 #include "symbolize/space/languages.h"
 #include "tests/unit/suite.h"
@@ -167,8 +167,7 @@ static void check_entry(const struct listing *listing, uint64_t start, struct ta
     const struct site *site = &placement.site;
 
     tally->functions++;
-    if (placement_find((struct code_address){&listing->module, start}, "it",
-                       (struct placement_needs){0}, &placement) < 0) {
+    if (placement_find((struct code_address){&listing->module, start}, "it", 0, &placement) < 0) {
         tally->refused++;
         return;
     }

@@ -21,6 +21,8 @@ START_TEST(names_are_demangled)
         {"_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"},
         {"_ZN4main5table14Table$LT$T$GT$4scan17h5e8c2b7f19d0a364E", "main::table::Table<T>::scan"},
         {"_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"},
+        {"_ZN1r16gr$uf6$$udf$e$C$17h0123456789abcdefE", "r::größe,"},
+        {"_ZN1r35_$LT$r..$u6728$..T$u20$$u1f980$$GT$17h0123456789abcdefE", "r::<r::木::T 🦀>"},
         {"malloc", NULL},
         {"_Z", NULL},
         {"_ZN5Tab", NULL},
@@ -33,6 +35,28 @@ START_TEST(names_are_demangled)
 
         ck_assert_pstr_eq(readable, pairs[i][1]);
         free(readable);
+    }
+}
+END_TEST
+
+START_TEST(type_arguments_are_dropped)
+{
+    static const char *const pairs[][2] = {
+        {"main.Same[go.shape.struct { a []int }]", "main.Same"},
+        {"main.(*List[...]).Push.func1", "main.(*List).Push.func1"},
+        {"r::same::<fn(i32) -> [u8; 4]>", "r::same"},
+        {"<r::Stack<i32>>::push", "r::Stack::push"},
+        {"<r::Stack<T> as core::convert::From<u8>>::from", "r::Stack::from"},
+        {"db::Table<std::pair<int, int> >::operator[]", "db::Table::operator[]"},
+        {"db::operator<< <char>", "db::operator<<"},
+        {"db::Table::scan", NULL},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
+        char *source = demangle_source_name(pairs[i][0]);
+
+        ck_assert_pstr_eq(source, pairs[i][1]);
+        free(source);
     }
 }
 END_TEST
@@ -181,7 +205,8 @@ START_TEST(libraries_and_programs_are_found_on_the_host)
 }
 END_TEST
 
-SUITE_MAIN("symbol_names", names_are_demangled, a_name_that_doubles_without_end_is_left_alone,
-           kallsyms_gives_sorted_functions, kallsyms_ranges_never_overlap,
-           libraries_go_by_short_names, the_loaders_cache_is_read_in_both_layouts_and_at_any_length,
+SUITE_MAIN("symbol_names", names_are_demangled, type_arguments_are_dropped,
+           a_name_that_doubles_without_end_is_left_alone, kallsyms_gives_sorted_functions,
+           kallsyms_ranges_never_overlap, libraries_go_by_short_names,
+           the_loaders_cache_is_read_in_both_layouts_and_at_any_length,
            libraries_and_programs_are_found_on_the_host)
