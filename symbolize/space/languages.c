@@ -5,9 +5,10 @@
 #include "symbolize/java/hotspot.h"
 #include "symbolize/php/unwinder.h"
 #include "symbolize/python/python.h"
+#include "symbolize/ruby/unwinder.h"
 
-const struct unwinder *const language_unwinders[MAX_UNWINDERS] = {&hotspot_unwinder,
-                                                                  &python_unwinder, &php_unwinder};
+const struct unwinder *const language_unwinders[MAX_UNWINDERS] = {
+    &hotspot_unwinder, &python_unwinder, &php_unwinder, &ruby_unwinder};
 
 const struct abi *const language_abi = &go_abi;
 

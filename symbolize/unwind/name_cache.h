@@ -10,11 +10,12 @@
 #include "symbolize/unwind/script_stack.h"
 
 #define NAME_CACHE_MAX_ENTRIES 32768
-#define NAME_CACHE_LIFETIME_NS (2 * NS_PER_SECOND)
+#define NAME_CACHE_LIFETIME_NS NS_PER_SECOND
 
 struct named_frame {
     struct script_frame frame;
     uint64_t expires_ns;
+    uint64_t fingerprint; /* lets its runtime see cheaply that an expired entry is still right */
 };
 
 /* The key's entry, which is zeroed if it is new. NULL without memory; valid until the next call. */

@@ -84,7 +84,8 @@ static void list_threads(struct script_reader *reader)
 
     reader->thread_count = 0;
     reader->main_key = field(lists->main_key, 0);
-    for (; group && steps++ < MAX_THREADS; group = field(group, lists->next_group)) {
+    for (; group && group != lists->groups && steps++ < MAX_THREADS;
+         group = field(group, lists->next_group)) {
         uint64_t address = field(group, lists->first_thread);
 
         while (address && address != group + lists->first_thread && steps++ < MAX_THREADS) {

@@ -1,0 +1,6 @@
+/* CRuby as one of an address space's unwinders. */
+#pragma once
+
+#include "symbolize/unwind/unwinder.h"
+
+extern const struct unwinder ruby_unwinder;
