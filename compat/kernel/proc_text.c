@@ -127,6 +127,7 @@ bool proc_parse_stat(const char *text, struct proc_stat *stat)
     *stat = (struct proc_stat){
         .name = first + 1,
         .name_length = last - first - 1,
+        .sleeping = last[2] == 'S',
         .ended = ended,
         .exiting = ended || (fields[STAT_FLAGS] & TASK_FLAG_EXITING),
         .parent = (pid_t)fields[STAT_PARENT],

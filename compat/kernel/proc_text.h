@@ -20,8 +20,9 @@ int proc_parse_mappings(const char *text, struct mapping **mappings, size_t *cou
 struct proc_stat {
     const char *name; /* points into the text */
     size_t name_length;
-    bool ended;   /* a zombie */
-    bool exiting; /* ended, or on its way there */
+    bool sleeping; /* in a wait that a signal can end */
+    bool ended;    /* a zombie */
+    bool exiting;  /* ended, or on its way there */
     pid_t parent;
     uint64_t threads, start_time;
 };

@@ -74,8 +74,7 @@ static int explain(const struct process *process, int err)
     return error_set(-err, "process %d: %s", process->pid, error_text());
 }
 
-/* A /proc of another pid namespace would give one process's files and probe another. */
-static int check_proc(void)
+int process_check_proc(void)
 {
     char link[ENTRY_SIZE] = "";
 
@@ -112,7 +111,7 @@ static int identify(struct process *process)
 
 int process_open(pid_t pid, struct process **process)
 {
-    int err = check_proc();
+    int err = process_check_proc();
 
     if (err)
         return err;
@@ -201,11 +200,16 @@ bool process_thread_alive(struct process *process, pid_t tid)
                : is_listed_but_unreadable(process, tid);
 }
 
+bool process_stat(struct process *process, struct proc_stat *stat)
+{
+    return read_thread_stat(process->directory, process->pid, stat);
+}
+
 pid_t process_parent(struct process *process)
 {
     struct proc_stat stat;
 
-    return read_thread_stat(process->directory, process->pid, &stat) ? stat.parent : 0;
+    return process_stat(process, &stat) ? stat.parent : 0;
 }
 
 static int add_id(pid_t **ids, size_t *count, pid_t id)
@@ -270,7 +274,7 @@ int process_threads(struct process *process, pid_t **tids, size_t *count)
 
 int process_list(pid_t **pids, size_t *count)
 {
-    int err = check_proc();
+    int err = process_check_proc();
 
     if (err)
         return err;

@@ -5,6 +5,8 @@
 
 struct process;
 
+/* Fails if /proc is that of another pid namespace, in which the same ids mean other processes. */
+int process_check_proc(void);
 /* A thread's id opens its process. */
 int process_open(pid_t pid, struct process **process);
 void process_close(struct process *process);
@@ -18,6 +20,8 @@ const char *process_name(struct process *process);
 bool process_alive(struct process *process);
 /* False once this thread of it has begun to exit. */
 bool process_thread_alive(struct process *process, pid_t tid);
+/* The state of its main thread, without the name. False if it is gone. */
+bool process_stat(struct process *process, struct proc_stat *stat);
 /* Its parent as of now, or 0. */
 pid_t process_parent(struct process *process);
 /* In clock ticks since boot. With the pid, it tells one process from every other. */

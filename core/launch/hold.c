@@ -27,6 +27,7 @@
      PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXIT)
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 #define POLL_NS (100 * NS_PER_MS)
+#define REPEAT_NS (2 * NS_PER_MS)
 
 /* A thread. */
 struct task {
@@ -44,6 +45,7 @@ struct hold {
     pid_t child;
     pid_t stopped; /* the thread that was last offered, or 0 */
     unsigned offers;
+    struct hold_stop repeated; /* its pid is 0 if there is none */
     bool leaving, reaped;
     int status;
     sigset_t old_mask;
@@ -220,6 +222,7 @@ static bool offer(struct hold *hold, struct task *task, struct hold_stop *stop)
     }
     bool from_script = creator && creator->role == ROLE_SHELL;
     stop->pid = task->pid;
+    stop->again = false;
     stop->settled = task->role == ROLE_PROGRAM || (task->role == ROLE_UTILITY && !from_script);
     hold->stopped = task->tid;
     hold->offers++;
@@ -247,12 +250,20 @@ static bool handle_stop(struct hold *hold, struct task *task, int status, struct
             forget_task(hold, task);
         return false;
     }
+    if (event == PTRACE_EVENT_EXEC && task->pid == hold->repeated.pid)
+        hold_repeat(hold, NULL);
     if (event == PTRACE_EVENT_EXEC)
         new_code = begin_image(task);
     else if (signal == SYSCALL_STOP)
         new_code = at_system_call(task);
     if (new_code && offer(hold, task, stop))
         return true;
+    if (signal == SYSCALL_STOP && task->pid == hold->repeated.pid) {
+        *stop = hold->repeated;
+        hold->stopped = task->tid;
+        hold->offers++;
+        return true;
+    }
 
     bool job_control = event == PTRACE_EVENT_STOP && signal != SIGTRAP;
     ptrace(job_control ? PTRACE_LISTEN : PTRACE_SYSCALL, task->tid, NULL, deliver);
@@ -283,6 +294,8 @@ static enum sweep sweep_tasks(struct hold *hold, struct hold_stop *stop)
                 return SWEEP_OFFERED;
             continue;
         }
+        if (task->tid == hold->repeated.pid)
+            hold_repeat(hold, NULL);
         if (got == hold->child) {
             hold->reaped = true;
             hold->status = status;
@@ -307,6 +320,8 @@ static int await_signal(const sigset_t *set, uint64_t timeout_ns)
 static int await_offer(struct hold *hold, const sigset_t *awaited, uint64_t deadline_ns,
                        struct hold_stop *stop)
 {
+    uint64_t repeat_ns = hold->repeated.pid ? clock_now_ns() + REPEAT_NS : UINT64_MAX;
+
     for (;;) {
         enum sweep result = sweep_tasks(hold, stop);
         uint64_t now_ns = clock_now_ns();
@@ -317,7 +332,12 @@ static int await_offer(struct hold *hold, const sigset_t *awaited, uint64_t dead
             return -ECHILD;
         if (now_ns >= deadline_ns)
             return -ETIMEDOUT;
-        int signal = await_signal(awaited, result == SWEEP_IDLE ? deadline_ns - now_ns : 0);
+        uint64_t wait_ns = hold->repeated.pid ? REPEAT_NS : deadline_ns - now_ns;
+        if (now_ns >= repeat_ns && hold->repeated.pid && find_task(hold, hold->repeated.pid)) {
+            *stop = hold->repeated;
+            return 0;
+        }
+        int signal = await_signal(awaited, result == SWEEP_IDLE ? wait_ns : 0);
         if (signal && signal != SIGCHLD)
             return -EINTR;
     }
@@ -334,6 +354,12 @@ int hold_next(struct hold *hold, uint64_t deadline_ns, struct hold_stop *stop)
     int err = await_offer(hold, &awaited, deadline_ns, stop);
     sigprocmask(SIG_SETMASK, &saved, NULL);
     return err;
+}
+
+void hold_repeat(struct hold *hold, const struct hold_stop *stop)
+{
+    hold->repeated = stop ? *stop : (struct hold_stop){0};
+    hold->repeated.again = true;
 }
 
 bool hold_is_pristine(const struct hold *hold)

@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #include "compat/kernel/host.h"
+#include "compat/proc/process.h"
 #include "compat/util/clock.h"
 #include "compat/util/file.h"
 #include "compat/util/text.h"
-#include "core/launch/hold.h"
 #include "core/launch/user.h"
 
 #define NOTICE_AFTER_NS (2 * NS_PER_SECOND)
@@ -158,9 +158,10 @@ static int await_attach(struct launch *launch, const struct launch_config *confi
             return give_up(launch, error_set(-err, "gave up waiting for something to trace in %s%s",
                                              launch->name, refusal));
         error_record("%s", "");
-        err = attach(context, stop.pid, stop.settled);
-        if (err)
+        err = attach(context, &stop);
+        if (err < 0 || err == LAUNCH_ATTACHED)
             return err < 0 ? give_up(launch, err) : 0;
+        hold_repeat(launch->hold, err == LAUNCH_SOON ? &stop : NULL);
         /* What was wrong with the real program says more than what was wrong with a wrapper. */
         if (*error_text() && (stop.settled || !refusal_settled)) {
             refusal = text_format(": %s", error_text());
@@ -177,7 +178,7 @@ int launch_start(const struct launch_config *config, launch_attach_fn attach, vo
     if (!made)
         return error_no_memory();
     *made = (struct launch){.name = config->command[0], .channel = -1};
-    int err = start_child(made, config);
+    int err = process_check_proc() ?: start_child(made, config);
     if (!err)
         err = await_attach(made, config, attach, context);
     file_close(&made->channel);

@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "core/launch/hold.h"
+
 struct launch;
 
 struct launch_config {
@@ -14,15 +16,20 @@ struct launch_config {
     uint64_t wait_ns; /* give up after this long, or 10 s if that is longer; 0: never */
 };
 
-/*
- * Asked while pid (the command, or a process that a wrapper started) is held and has new files
- * mapped. settled says that pid is no wrapper or launcher, and has the libraries it starts with.
- * Returns 1 if pid is traced now, 0 to be asked again later, or a negative errno to give up.
- */
-typedef int (*launch_attach_fn)(void *context, pid_t pid, bool settled);
+enum launch_answer {
+    LAUNCH_ATTACHED,
+    LAUNCH_ON_NEW_CODE, /* ask again when a process has mapped more files */
+    LAUNCH_SOON,        /* also ask again about this process as it runs on */
+};
 
 /*
- * Returns with the command still held, once attach has returned 1. Otherwise it fails; the text of
+ * Asked about the command, or about a process that a wrapper started. Returns an enum
+ * launch_answer, or a negative errno to give up.
+ */
+typedef int (*launch_attach_fn)(void *context, const struct hold_stop *stop);
+
+/*
+ * Returns with the command still held, once attach has succeeded. Otherwise it fails; the text of
  * attach's last refusal is then part of the error. If attach fails before the command has run any
  * code of its own, the command is taken back; otherwise it runs on.
  */

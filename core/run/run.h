@@ -17,6 +17,7 @@ struct run_config {
     uint64_t duration_ns, interval_ns; /* 0: none */
     double max_overhead;               /* percent; 0: only warn */
     size_t stack_bytes;                /* how much of a user stack to copy; 0: the default */
+    bool dry_run;                      /* only plan, check and call live(): for the doctor */
     int output_fd;                     /* the run ends when its reader goes away; -1: none */
 };
 
@@ -55,6 +56,7 @@ struct run_status {
     const struct run_loss *losses; /* every kind, those at 0 too */
     size_t loss_count;
     uint64_t probe_hits;
+    size_t planned_sites;    /* in a dry run */
     double overhead_percent; /* an estimate */
     double stopping_percent; /* with RUN_OVERHEAD: the same for the last half second */
     const char *estimate;    /* how the numbers were estimated, or NULL if they are exact */

@@ -369,6 +369,17 @@ static int start(struct tracer *tracer)
     return events_activate(tracer->events, true);
 }
 
+static int rehearse(struct tracer *tracer)
+{
+    int err = prepare(tracer) ?: discover_start(&tracer->targets);
+
+    if (err)
+        return err;
+    status_refresh(tracer, false);
+    tracer->status.planned_sites = tracer->targets.planned_sites;
+    return tracer->observer->live(tracer->observer->context, &tracer->status);
+}
+
 /* Linux 4.5 needs the probes gone before the maps that their programs use. */
 static void release(struct tracer *tracer)
 {
@@ -391,6 +402,7 @@ static struct target_selection selection_of(const struct run_config *config)
                    .wait_ns = config->duration_ns},
         .exe = config->exe,
         .children = config->children,
+        .dry_run = config->dry_run,
     };
 }
 
@@ -406,8 +418,8 @@ int tracer_run(const struct run_config *config, struct mode *mode,
     };
 
     mode->tracer = &tracer;
-    int err = start(&tracer);
-    if (!err) {
+    int err = config->dry_run ? rehearse(&tracer) : start(&tracer);
+    if (!err && !config->dry_run) {
         err = observer->live(observer->context, &tracer.status);
         if (tracer.targets.launch)
             launch_release(tracer.targets.launch);

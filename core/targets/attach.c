@@ -6,6 +6,8 @@
 #include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/signals.h"
+#include "core/targets/code_check.h"
+#include "core/targets/startup.h"
 
 #define MAX_REFUSALS_SHOWN 5
 /* A program may load hundreds of libraries, so planning gets only this share of the time. */
@@ -83,7 +85,8 @@ int attach_admit(struct targets *targets, struct target *target)
         return 0;
     target->counted = true;
     targets->traced_count++;
-    if (targets->takes_all || !target->process || !targets->planner->add)
+    if (targets->takes_all || targets->selection.dry_run || !target->process ||
+        !targets->planner->add)
         return 0;
     int err = targets->planner->add(targets->planner->state, target->process);
     return err && !process_alive(target->process) ? 0 : err;
@@ -116,7 +119,7 @@ static int deploy_kernel_sites(struct targets *targets, const struct target *tar
         *to = *site;
     }
     draft->plan.count = kept;
-    if (!kernel.count || targets->shared) {
+    if (!kernel.count || targets->shared || targets->selection.dry_run) {
         plan_clear(&kernel);
         return 0;
     }
@@ -133,8 +136,12 @@ static int deploy_user_sites(struct targets *targets, struct target *target, str
 
     if (!draft->plan.count)
         return 0;
-    settings->inherited = inherited;
-    settings->discover = inherited || !host_sees_initial_pids();
+    if (targets->selection.dry_run) {
+        targets->planned_sites += draft->plan.count;
+        return deployment_check(target->process, &draft->plan);
+    }
+    settings->inherited = inherited && !target->exec_may_move;
+    settings->discover = settings->inherited || !host_sees_initial_pids();
     settings->tgid = settings->discover ? 0 : target->tgid;
     int err = deploy(targets, target->pid, &draft->plan, settings, &deployment);
     if (err)
@@ -156,8 +163,14 @@ static int replace_user_sites(struct targets *targets, struct target *target, st
     attach_mark(targets, target->tgid, flags & ATTACH_ROOT ? PROCESS_TRACED : PROCESS_SEPARATE);
     if (!err)
         err = deploy_user_sites(targets, target, draft, inherited);
-    targets->missed.late_processes += target->deployment_count && targets->live;
+    targets->missed.late_processes +=
+        target->deployment_count && (targets->live || target->waited_for_startup);
     return err;
+}
+
+static int check_sites(struct target *target, const struct plan *plan)
+{
+    return plan->count ? startup_check(target, plan) ?: code_check_target(target, plan) : 0;
 }
 
 int attach_target(struct targets *targets, struct target *target, unsigned flags)
@@ -167,12 +180,16 @@ int attach_target(struct targets *targets, struct target *target, unsigned flags
     bool kept = false;
     int err = 0;
 
+    if (startup_is_pending(target))
+        return -EAGAIN;
     target->changed = false;
     if (targets->planner->needs_runtime)
         err = find_runtime(targets, target->space, flags, &draft.runtime, &tracee);
     if (!err)
         err = draft_plan(targets, &draft, &tracee,
                          targets->traced_count && draft.runtime == targets->runtime);
+    if (!err)
+        err = check_sites(target, &draft.plan);
     if (!err)
         err = deploy_kernel_sites(targets, target, &draft);
     if (!err) {
@@ -211,7 +228,8 @@ int attach_or_skip(struct targets *targets, struct target *target, unsigned flag
     if (!process_alive(target->process)) {
         target->changed = true;
     } else if (err == -ENOENT || err == -EAGAIN) {
-        log_verbose("process %d waits: %s", target->pid, error_text());
+        if (!target->changed)
+            log_verbose("process %d waits: %s", target->pid, error_text());
         target->changed = err == -EAGAIN;
     } else {
         target->state = TARGET_REFUSED;
@@ -251,7 +269,8 @@ int attach_new_files(struct targets *targets, struct target *target)
     keep_new_sites(target, &draft.plan);
     if (!err && draft.plan.count) {
         log_verbose("process %d has loaded %s", target->pid, draft.plan.sites[0].at.module.path);
-        err = deploy_user_sites(targets, target, &draft, false);
+        err = code_check_target(target, &draft.plan)
+                  ?: deploy_user_sites(targets, target, &draft, false);
         targets->missed.late_libraries += !err;
         if (!err)
             log_verbose("the new library of process %d is traced", target->pid);
@@ -271,6 +290,8 @@ int attach_host(struct targets *targets, const struct runtime *runtime,
 
     targets->takes_all = true;
     draft.settings.discover = true;
+    if (!err)
+        err = startup_check_host(&draft.plan) ?: code_check_host(&draft.plan);
     if (!err)
         err = deploy(targets, 0, &draft.plan, &draft.settings, &targets->shared);
     if (!err && runtime)

@@ -6,11 +6,16 @@
 #include <unistd.h>
 
 #include "compat/kernel/host.h"
+#include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 #include "compat/util/text.h"
 #include "core/targets/attach.h"
 #include "symbolize/space/library.h"
+
+/* How long to wait for a process that was named while it was still starting. */
+#define STARTUP_WAIT_NS (3 * NS_PER_SECOND)
+#define STARTUP_POLL_US 2000
 
 int discover_add(struct targets *targets, pid_t pid, struct process *process,
                  const struct target *parent, struct target **added)
@@ -149,6 +154,22 @@ static int add_named(struct targets *targets, pid_t pid)
     return discover_add(targets, pid, process, NULL, &target);
 }
 
+static int attach_when_started(struct targets *targets, struct target *target)
+{
+    uint64_t deadline_ns = clock_now_ns() + STARTUP_WAIT_NS;
+    int err;
+
+    while ((err = attach_target(targets, target, ATTACH_SETTLED | ATTACH_ROOT)) == -EAGAIN &&
+           clock_now_ns() < deadline_ns && process_alive(target->process)) {
+        usleep(STARTUP_POLL_US);
+        space_refresh(target->space);
+    }
+    /* Nothing before the run began is missing from it. */
+    targets->missed.late_processes = 0;
+    target->changed = err == -EAGAIN;
+    return err;
+}
+
 /* With --children, a parent such as a shell may have nothing to trace, if a descendant has. */
 static int discover_pids(struct targets *targets)
 {
@@ -166,7 +187,7 @@ static int discover_pids(struct targets *targets)
     if (selection->children)
         err = add_descendants(targets);
     for (; !err && target != last_named->next; target = target->next) {
-        err = attach_target(targets, target, ATTACH_SETTLED | ATTACH_ROOT);
+        err = attach_when_started(targets, target);
         if (selection->children && (err == -ENOENT || err == -EAGAIN)) {
             refusal = refusal ? refusal : text_format("%s", error_text());
             err = 0;
@@ -191,25 +212,30 @@ static bool more_may_come(const struct targets *targets, const struct target *ta
            runtime_find(target->space, &runtime, &tracee) != 0;
 }
 
-static int attach_to_command(void *context, pid_t pid, bool settled)
+static int attach_to_command(void *context, const struct hold_stop *stop)
 {
     struct targets *targets = context;
+    int err = 0;
 
-    if (!settled && !targets->planner->needs_runtime && !targets->selection.children) {
+    if (!stop->settled && !targets->planner->needs_runtime && !targets->selection.children) {
         error_record("it is only a wrapper; --children traces it and all that it starts");
-        return 0;
+        return LAUNCH_ON_NEW_CODE;
     }
-    int err = add_named(targets, pid);
+    /* A target that is only asked again keeps its files open, with all that was read from them. */
+    if (!stop->again || !targets->processes.first) {
+        process_table_clear(&targets->processes);
+        err = add_named(targets, stop->pid);
+    }
+    struct target *target = targets->processes.first;
     if (!err)
-        err = attach_target(targets, targets->processes.first,
-                            ATTACH_ROOT | (settled ? ATTACH_SETTLED : 0));
+        err = attach_target(targets, target, ATTACH_ROOT | (stop->settled ? ATTACH_SETTLED : 0));
     if (!err)
-        return 1;
-    const struct target *target = targets->processes.first;
-    bool waits = err == -EAGAIN ||
-                 (err == -ENOENT && (!settled || (target && more_may_come(targets, target))));
+        return LAUNCH_ATTACHED;
+    if (err == -EAGAIN)
+        return LAUNCH_SOON;
+    bool waits = err == -ENOENT && (!stop->settled || (target && more_may_come(targets, target)));
     process_table_clear(&targets->processes);
-    return waits ? 0 : err;
+    return waits ? LAUNCH_ON_NEW_CODE : err;
 }
 
 /*

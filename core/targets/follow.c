@@ -7,6 +7,7 @@
 #include "compat/util/error.h"
 #include "compat/util/text.h"
 #include "core/targets/attach.h"
+#include "core/targets/code_check.h"
 #include "core/targets/discover.h"
 #include "core/targets/untracked.h"
 
@@ -77,6 +78,7 @@ static int on_fork(struct targets *targets, const struct event *event, struct ta
     if (err)
         return err;
     attach_mark(targets, child->tgid, PROCESS_TRACED);
+    child->started = parent->state == TARGET_TRACED;
     /* Only the first deployment can be inherited. The child needs its own for the later files. */
     bool inherits = parent->deployment_count && is_inherited(parent->deployments[0]);
     if (inherits && (err = target_add_deployment(child, deployment_hold(parent->deployments[0]))))
@@ -98,6 +100,10 @@ static int on_exec(struct targets *targets, const struct event *event, struct ta
         mark_dead(target);
         return 0;
     }
+    for (size_t i = 0; target->exec_may_move && i < target->deployment_count; i++)
+        deployment_detach(target->deployments[i]);
+    target->starting = NULL;
+    target->started = target->waited_for_startup = target->exec_may_move = false;
     /* What is still to be named belongs to the old image. */
     if (targets->planner->flush && (target->deployment_count || targets->takes_all)) {
         err = targets_collect(targets);
@@ -345,10 +351,26 @@ int follow_upkeep(struct targets *targets)
     return err;
 }
 
+/* Code that was moved or patched during the run has lost its probes. */
+static void count_if_code_changed(struct targets *targets, const struct target *target)
+{
+    for (size_t i = 0;
+         target->state == TARGET_TRACED && target->process && i < target->deployment_count; i++) {
+        if (code_check_target(target, &target->deployments[i]->plan)) {
+            log_warning("events are missing: %s", error_text());
+            targets->missed.untraced_processes++;
+            return;
+        }
+    }
+}
+
 void follow_conclude(struct targets *targets)
 {
-    for (struct target *target = targets->processes.first; target; target = target->next)
+    for (struct target *target = targets->processes.first; target; target = target->next) {
         count_if_missed(targets, target);
+        if (!target->died_ns)
+            count_if_code_changed(targets, target);
+    }
 }
 
 bool follow_done(const struct targets *targets)

@@ -26,6 +26,11 @@ struct target {
     const struct runtime *runtime;
     struct tracee *tracee;
 
+    const struct module *starting; /* a file whose start-up is awaited before it is probed */
+    bool waited_for_startup;       /* so it has run code of its own without probes */
+    bool started;                  /* it was forked by a process that was past its start-up */
+    bool exec_may_move;            /* its probes must not be inherited, nor stay through an exec */
+
     bool changed; /* it has mapped files that no plan has seen */
     bool counted;
     uint64_t check_ns; /* when to look whether it is alive */

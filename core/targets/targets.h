@@ -14,6 +14,7 @@ struct target_selection {
     struct launch_config launch; /* its command is NULL if none is to be started */
     const char *exe;
     bool children;
+    bool dry_run; /* plan and check, but place no probe */
 };
 
 /* What a subcommand wants of each process. An operation that it has no use for is NULL. */
@@ -55,6 +56,7 @@ struct targets {
     pid_t first_pid;
     const struct runtime *runtime; /* of the first process that was traced */
     size_t traced_count;
+    size_t planned_sites; /* in a dry run */
     struct {
         uint64_t late_processes, late_libraries, untraced_processes, probe_gaps;
     } missed;

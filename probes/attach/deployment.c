@@ -44,6 +44,15 @@ static uint32_t label_id(struct registry *registry, const struct site *site)
     return id ? *id : 0;
 }
 
+/* The kernel raises a semaphore in the first writable mapping of its page. 0: it must be written.
+ */
+static uint64_t kernel_semaphore_offset(const struct location *at)
+{
+    return at->semaphore && !at->semaphore_base
+               ? elf_file_variable_offset(at->module.file, at->semaphore)
+               : 0;
+}
+
 static int locate(const struct site *site, struct probe *probe)
 {
     struct elf_file *file = site->at.module.file;
@@ -55,12 +64,11 @@ static int locate(const struct site *site, struct probe *probe)
     probe->file_fd = elf_file_fd(file);
     probe->semaphore_base = site->at.semaphore_base;
     probe->semaphore_address = site->at.semaphore ? site->at.semaphore + site->at.module.bias : 0;
+    probe->semaphore_offset = kernel_semaphore_offset(&site->at);
     if (!elf_file_is_code(file, site->at.address) ||
-        elf_file_offset(file, site->at.address, &probe->offset) ||
-        (site->at.semaphore && !site->at.semaphore_base &&
-         elf_file_offset(file, site->at.semaphore, &probe->semaphore_offset)))
+        elf_file_offset(file, site->at.address, &probe->offset))
         return error_set(ENOEXEC,
-                         "%s places a probe at 0x%" PRIx64 ", outside its code or data; the file "
+                         "%s places a probe at 0x%" PRIx64 ", outside its code; the file "
                          "is damaged, so install it again",
                          probe->name, site->at.address);
     return 0;
@@ -246,12 +254,27 @@ static bool same_site(const struct site *a, const struct site *b)
 
 bool deployment_serves(const struct deployment *deployment, const struct plan *plan)
 {
-    if (!deployment->probes || plan->count != deployment->plan.count ||
-        (deployment_has_semaphores(deployment) && !feature_available(FEATURE_KERNEL_SEMAPHORES)))
+    if (!deployment->probes || plan->count != deployment->plan.count)
         return false;
     for (size_t i = 0; i < plan->count; i++) {
-        if (!same_site(&plan->sites[i], &deployment->plan.sites[i]))
+        const struct location *at = &plan->sites[i].at;
+        bool written = at->semaphore && !(kernel_semaphore_offset(at) &&
+                                          feature_available(FEATURE_KERNEL_SEMAPHORES));
+
+        if (written || !same_site(&plan->sites[i], &deployment->plan.sites[i]))
             return false;
     }
     return true;
+}
+
+int deployment_check(struct process *process, const struct plan *plan)
+{
+    int err = 0;
+
+    for (size_t i = 0; !err && i < plan->count; i++) {
+        struct probe probe;
+
+        err = locate(&plan->sites[i], &probe) ?: probe_check(process, &probe);
+    }
+    return err;
 }

@@ -46,6 +46,8 @@ void registry_clear(struct registry *registry);
  */
 int deployment_open(struct registry *registry, pid_t pid, struct plan *plan,
                     const struct program_settings *settings, struct deployment **opened);
+/* 0 if nothing is known to stand in the way of this plan in the process. It places no probe. */
+int deployment_check(struct process *process, const struct plan *plan);
 void deployment_set_runtime(struct deployment *deployment, const struct runtime *runtime,
                             const struct module *module);
 struct deployment *deployment_hold(struct deployment *deployment);

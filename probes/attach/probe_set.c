@@ -177,8 +177,8 @@ static int write_semaphore(struct probe_set *set, const struct probe *probe)
 
     if (!set->target.process)
         return error_set(EOPNOTSUPP,
-                         "a probe in %s has a semaphore, which before Linux 4.20 can be raised "
-                         "only in a known process; give -p",
+                         "a probe in %s has a semaphore, which the kernel cannot raise, and "
+                         "oldtrace only in a known process; give -p",
                          probe->name);
     /* The sites of one USDT probe share its semaphore. */
     for (size_t i = 0; i < set->target.semaphore_count; i++) {
@@ -241,7 +241,7 @@ static int add_user_probe(struct probe_set *set, const struct probe *probe,
     log_verbose("%s %s+0x%" PRIx64 " through %s%s%s",
                 probe->kind == PROBE_USER ? "uprobe" : "uretprobe", probe->name, probe->offset,
                 route_name(method->route), method->inherit ? ", inherited" : "",
-                !probe->semaphore_offset   ? ""
+                !probe->semaphore_address  ? ""
                 : method->counts_semaphore ? ", semaphore raised by the kernel"
                                            : ", semaphore written through /proc/PID/mem");
     return 0;
@@ -437,7 +437,9 @@ int probe_check(struct process *process, const struct probe *probe)
         return real_fd;
     file_close(&real_fd);
     err = check_process(process);
-    if (err || !probe->semaphore_address || feature_available(FEATURE_KERNEL_SEMAPHORES))
+    if (err || !probe->semaphore_address ||
+        (probe->semaphore_offset && feature_available(FEATURE_KERNEL_SEMAPHORES)) ||
+        !semaphore_needs_raising(process, probe->semaphore_address, probe->semaphore_base))
         return err;
     err = semaphore_open(process, probe->semaphore_address, probe->semaphore_base, &semaphore);
     if (!err)

@@ -12,7 +12,7 @@ struct probe {
     const char *name; /* the file's path (for messages), a kernel function, or "GROUP/NAME" */
     int file_fd;
     uint64_t offset;
-    uint64_t semaphore_offset;  /* in the file; 0 without a semaphore */
+    uint64_t semaphore_offset;  /* in the file; 0 unless the kernel could raise it */
     uint64_t semaphore_address; /* in the process */
     uint64_t semaphore_base;    /* as in struct site */
     int program_fd;             /* the set takes it over, even on failure */

@@ -315,6 +315,29 @@ int elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *off
     return 0;
 }
 
+bool elf_file_is_program(struct elf_file *file)
+{
+    return elf_segment_of_type(file, PT_INTERP) && !elf_dynamic_string(file, DT_SONAME);
+}
+
+uint64_t elf_file_variable_offset(const struct elf_file *file, uint64_t address)
+{
+    const Elf64_Phdr *own = elf_segment_at(file, address);
+    uint64_t page_size = getpagesize();
+
+    if (!own || address - own->p_vaddr >= own->p_filesz)
+        return 0;
+    uint64_t offset = own->p_offset + (address - own->p_vaddr), page = offset / page_size;
+    for (const Elf64_Phdr *other = file->segments; other < file->segments + file->segment_count;
+         other++) {
+        if (other != own && other->p_type == PT_LOAD && other->p_flags & PF_W && other->p_filesz &&
+            other->p_offset / page_size <= page &&
+            page <= (other->p_offset + other->p_filesz - 1) / page_size)
+            return 0;
+    }
+    return offset;
+}
+
 const uint8_t *elf_file_bytes(struct elf_file *file, uint64_t address, size_t *available)
 {
     const Elf64_Phdr *segment = elf_segment_at(file, address);

@@ -28,6 +28,13 @@ const char *elf_file_path(const struct elf_file *file);
 int elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *offset);
 /* True inside an executable segment. */
 bool elf_file_is_code(const struct elf_file *file, uint64_t address);
+/* True if the file is meant to be run, and not to be loaded as a library. */
+bool elf_file_is_program(struct elf_file *file);
+/*
+ * Where the file holds a variable, if exactly one writable segment maps that page. Otherwise 0: it
+ * is in .bss, or its page is also mapped as the end of RELRO, as lld lays files out.
+ */
+uint64_t elf_file_variable_offset(const struct elf_file *file, uint64_t address);
 /* The file's bytes at an address and how many follow in that segment, or NULL. */
 const uint8_t *elf_file_bytes(struct elf_file *file, uint64_t address, size_t *available);
 /* A section's contents, or NULL. */

@@ -115,6 +115,15 @@ static void node_decode_gc(struct tracee *tracee, const struct hit *hit,
     }
 }
 
+/* --use-largepages moves the code before V8 starts its first thread. */
+static enum code_motion node_code_motion(const struct tracee *tracee)
+{
+    struct proc_stat stat;
+
+    return process_stat(tracee->process, &stat) && stat.threads == 1 ? CODE_MAY_MOVE
+                                                                     : CODE_MAY_MOVE_IN_EXEC;
+}
+
 static const char *node_explain_silence(struct tracee *tracee, enum activity activity)
 {
     (void)tracee;
@@ -126,6 +135,7 @@ static const char *node_explain_silence(struct tracee *tracee, enum activity act
 const struct runtime runtime_node = {
     .name = "node",
     .detect = node_detect,
+    .code_motion = node_code_motion,
     .plan_gc = node_plan_gc,
     .decode_gc = node_decode_gc,
     .explain_silence = node_explain_silence,

@@ -3,6 +3,7 @@
 
 #include "probes/plan/usdt.h"
 #include "probes/runtime/common/script.h"
+#include "probes/runtime/php/startup.h"
 
 static const struct method_probes PROBES = {"php", "function__entry", "function__return", 3, 0};
 static const char SWITCHED_OFF[] =
@@ -54,6 +55,7 @@ static const char *php_explain_silence(struct tracee *tracee, enum activity acti
 const struct runtime runtime_php = {
     .name = "php",
     .detect = php_detect,
+    .code_motion = php_code_motion,
     .plan_calls = php_plan_calls,
     .explain_silence = php_explain_silence,
 };
