@@ -385,9 +385,9 @@ static void release(struct tracer *tracer)
 {
     targets_close(&tracer->targets);
     overhead_close(&tracer->overhead);
+    probes_shutdown();
     events_close(tracer->events);
     maps_close(tracer->maps);
-    probes_shutdown();
     file_close(&tracer->signal_fd);
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
 #include "compat/util/clock.h"
 #include "compat/util/error.h"
@@ -92,11 +93,11 @@ int attach_admit(struct targets *targets, struct target *target)
     return err && !process_alive(target->process) ? 0 : err;
 }
 
-static int deploy(struct targets *targets, pid_t pid, struct plan *plan,
+static int deploy(struct targets *targets, pid_t pid, enum probe_reach reach, struct plan *plan,
                   const struct program_settings *settings, struct deployment **deployment)
 {
     signals_block();
-    return deployment_open(&targets->registry, pid, plan, settings, deployment);
+    return deployment_open(&targets->registry, pid, reach, plan, settings, deployment);
 }
 
 /* Kernel probes fire for every process, so the first plan's serve all the targets. */
@@ -125,11 +126,11 @@ static int deploy_kernel_sites(struct targets *targets, const struct target *tar
     }
     settings.discover = selection->children || !host_sees_initial_pids();
     settings.tgid = settings.discover || selection->pid_count > 1 ? 0 : target->tgid;
-    return deploy(targets, 0, &kernel, &settings, &targets->shared);
+    return deploy(targets, 0, REACH_PROCESS, &kernel, &settings, &targets->shared);
 }
 
 static int deploy_user_sites(struct targets *targets, struct target *target, struct draft *draft,
-                             bool inherited)
+                             enum probe_reach reach)
 {
     struct program_settings *settings = &draft->settings;
     struct deployment *deployment;
@@ -140,10 +141,10 @@ static int deploy_user_sites(struct targets *targets, struct target *target, str
         targets->planned_sites += draft->plan.count;
         return deployment_check(target->process, &draft->plan);
     }
-    settings->inherited = inherited && !target->exec_may_move;
-    settings->discover = settings->inherited || !host_sees_initial_pids();
-    settings->tgid = settings->discover ? 0 : target->tgid;
-    int err = deploy(targets, target->pid, &draft->plan, settings, &deployment);
+    settings->inherited = reach != REACH_PROCESS;
+    settings->discover = reach == REACH_DESCENDANTS || !host_sees_initial_pids();
+    settings->tgid = settings->discover || settings->inherited ? 0 : target->tgid;
+    int err = deploy(targets, target->pid, reach, &draft->plan, settings, &deployment);
     if (err)
         return err;
     if (draft->runtime)
@@ -151,20 +152,52 @@ static int deploy_user_sites(struct targets *targets, struct target *target, str
     return target_add_deployment(target, deployment);
 }
 
+static enum probe_reach choose_reach(const struct targets *targets, unsigned flags)
+{
+    const struct target_selection *selection = &targets->selection;
+
+    /* Inside a pid namespace, BPF cannot be told in time which processes to pass by. */
+    if (targets->live || !host_sees_initial_pids())
+        return REACH_PROCESS;
+    if (selection->children)
+        return flags & ATTACH_ROOT ? REACH_DESCENDANTS : REACH_PROCESS;
+    /* Links are quick to remove even if each process has its own. */
+    return (selection->pid_count > 1 || selection->exe) && !feature_available(FEATURE_UPROBE_LINKS)
+               ? REACH_POOL
+               : REACH_PROCESS;
+}
+
+/* The workers of a pool share one deployment. */
+static struct deployment *find_shareable(const struct targets *targets, const struct plan *plan)
+{
+    for (const struct target *each = targets->processes.first; !targets->live && each;
+         each = each->next) {
+        if (each->deployment_count && deployment_is_shareable(each->deployments[0], plan))
+            return each->deployments[0];
+    }
+    return NULL;
+}
+
 /* After an exec the old probes go first, or those that both plans have would count twice. */
 static int replace_user_sites(struct targets *targets, struct target *target, struct draft *draft,
                               unsigned flags)
 {
-    /* Inside a pid namespace, BPF cannot be told in time which children to pass by. */
-    bool inherited = targets->selection.children && flags & ATTACH_ROOT && host_sees_initial_pids();
     int err = targets->live && target->deployment_count ? targets_collect(targets) : 0;
 
     target_close_deployments(target);
-    attach_mark(targets, target->tgid, flags & ATTACH_ROOT ? PROCESS_TRACED : PROCESS_SEPARATE);
-    if (!err)
-        err = deploy_user_sites(targets, target, draft, inherited);
-    targets->missed.late_processes +=
-        target->deployment_count && (targets->live || target->waited_for_startup);
+
+    /* Probes that must go at an exec are this process's alone. */
+    enum probe_reach reach = target->exec_may_move ? REACH_PROCESS : choose_reach(targets, flags);
+    struct deployment *pool = target->exec_may_move ? NULL : find_shareable(targets, &draft->plan);
+    bool separate = !pool && reach == REACH_PROCESS && !(flags & ATTACH_ROOT);
+
+    attach_mark(targets, target->tgid, separate ? PROCESS_SEPARATE : PROCESS_TRACED);
+    if (!err && pool)
+        err = probe_set_join(pool->probes, target->pid)
+                  ?: target_add_deployment(target, deployment_hold(pool));
+    else if (!err)
+        err = deploy_user_sites(targets, target, draft, reach);
+    targets->missed.late_processes += target->deployment_count && (targets->live || target->waited_for_startup);
     return err;
 }
 
@@ -223,7 +256,7 @@ int attach_or_skip(struct targets *targets, struct target *target, unsigned flag
 {
     int err = attach_target(targets, target, flags);
 
-    if (!err || err == -ENOMEM)
+    if (!err || err == -ENOMEM || (err == -E2BIG && !targets->live))
         return err;
     if (!process_alive(target->process)) {
         target->changed = true;
@@ -270,7 +303,7 @@ int attach_new_files(struct targets *targets, struct target *target)
     if (!err && draft.plan.count) {
         log_verbose("process %d has loaded %s", target->pid, draft.plan.sites[0].at.module.path);
         err = code_check_target(target, &draft.plan)
-                  ?: deploy_user_sites(targets, target, &draft, false);
+                  ?: deploy_user_sites(targets, target, &draft, REACH_PROCESS);
         targets->missed.late_libraries += !err;
         if (!err)
             log_verbose("the new library of process %d is traced", target->pid);
@@ -293,7 +326,7 @@ int attach_host(struct targets *targets, const struct runtime *runtime,
     if (!err)
         err = startup_check_host(&draft.plan) ?: code_check_host(&draft.plan);
     if (!err)
-        err = deploy(targets, 0, &draft.plan, &draft.settings, &targets->shared);
+        err = deploy(targets, 0, REACH_PROCESS, &draft.plan, &draft.settings, &targets->shared);
     if (!err && runtime)
         deployment_set_runtime(targets->shared, runtime, program);
     if (!err && targets->planner->add)

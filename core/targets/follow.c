@@ -56,19 +56,16 @@ static int add_bystander(struct targets *targets, pid_t pid, const struct target
     return err;
 }
 
-static bool is_inherited(const struct deployment *deployment)
-{
-    return deployment->probes && deployment->settings.inherited &&
-           probe_set_inherited(deployment->probes);
-}
-
 static int on_fork(struct targets *targets, const struct event *event, struct target *parent)
 {
+    enum fork_coverage coverage = FORK_UNPROBED;
     struct target *child;
 
-    for (size_t i = 0; i < parent->deployment_count; i++) {
-        if (parent->deployments[i]->probes)
-            probe_set_forked(parent->deployments[i]->probes, event->pid);
+    /* Only the first deployment follows forks. The child needs its own for the later files. */
+    for (size_t i = parent->deployment_count; i-- > 0;) {
+        struct probe_set *probes = parent->deployments[i]->probes;
+
+        coverage = probes ? probe_set_forked(probes, event->pid) : FORK_UNPROBED;
     }
     if (parent->state == TARGET_BYSTANDER ||
         !(targets->selection.children || targets->program.file))
@@ -79,13 +76,14 @@ static int on_fork(struct targets *targets, const struct event *event, struct ta
         return err;
     attach_mark(targets, child->tgid, PROCESS_TRACED);
     child->started = parent->state == TARGET_TRACED;
-    /* Only the first deployment can be inherited. The child needs its own for the later files. */
-    bool inherits = parent->deployment_count && is_inherited(parent->deployments[0]);
+    bool inherits = coverage != FORK_UNPROBED;
+    targets->missed.late_processes += coverage == FORK_PROBED_LATE;
     if (inherits && (err = target_add_deployment(child, deployment_hold(parent->deployments[0]))))
         return err;
     if (parent->state == TARGET_TRACED && (inherits || !parent->deployment_count)) {
         child->state = TARGET_TRACED;
         child->changed = parent->changed || parent->deployment_count > 1;
+        log_verbose("process %d is traced", child->pid);
     } else {
         child->changed = parent->state == TARGET_TRACED || parent->changed;
     }
@@ -194,6 +192,9 @@ int follow_sideband(struct targets *targets, const struct event *event)
         space_add_mapping(target->space, &event->mapping);
         target->changed |= target->state != TARGET_REFUSED && event->mapping.inode;
     } else if (event->kind == EVENT_THREAD_EXIT) {
+        if (target->deployment_count && target->deployments[0]->probes)
+            targets->inherited_events +=
+                probe_set_thread_exited(target->deployments[0]->probes, event->pid == event->tid);
         target->check_ns = 0;
         if (!target->process && event->pid == event->tid)
             mark_dead(target);
@@ -242,16 +243,16 @@ int follow_record(struct targets *targets, const struct event *event, struct tar
 static void reattach_if_orphaned(struct targets *targets, struct target *target,
                                  struct deployment *deployment)
 {
-    if (!deployment->probes || process_pid(deployment->process) != target->pid ||
-        !probe_set_orphaned(deployment->probes))
+    if (!deployment->probes || !probe_set_orphaned(deployment->probes, target->pid))
         return;
-    int err = deployment_reattach(deployment);
+    int err = deployment_reattach(deployment, target->pid);
     if (!process_alive(target->process)) {
         mark_dead(target);
     } else if (err) {
         log_warning("%s (pid %d) is no longer traced: %s", target->comm, target->pid, error_text());
         targets->missed.untraced_processes++;
     } else {
+        log_verbose("process %d has its probes again", target->pid);
         targets->missed.probe_gaps++;
     }
 }

@@ -60,6 +60,7 @@ struct targets {
     struct {
         uint64_t late_processes, late_libraries, untraced_processes, probe_gaps;
     } missed;
+    uint64_t inherited_events; /* perf events that were copied into threads which have exited */
 
     bool live;           /* tracing has begun */
     bool sideband_lost;  /* records of forks, execs or mappings were dropped */

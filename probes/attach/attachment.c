@@ -12,11 +12,9 @@
 #include "compat/kernel/trace_events.h"
 #include "compat/kernel/uprobe_link.h"
 #include "compat/proc/overlay.h"
-#include "compat/util/array.h"
 #include "compat/util/child.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
-#include "probes/attach/closing.h"
 #include "probes/perf/ring.h"
 
 enum {
@@ -25,12 +23,10 @@ enum {
     /* The kernel's largest. Its default, about two for each CPU, loses calls that sleep. */
     MAXACTIVE = 4096,
     KERNEL_ENOTSUPP = 524,
-    /* So many are closed within a second even one by one, and are not worth a guardian. */
-    UNGUARDED_PROBES = 8,
     NOTICEABLE_PROBES = 50,
 };
 
-static size_t open_count;
+static size_t open_count, slow_count;
 
 static int explain_user_probe(const struct probe *probe, int code)
 {
@@ -93,10 +89,11 @@ static int define(struct attachment *attachment, const struct probe *probe, bool
     }
     if (probe->kind == PROBE_KERNEL_RETURN && feature_available(FEATURE_KRETPROBE_MAXACTIVE))
         definition.maxactive = MAXACTIVE;
-    int err = guardian_define(&definition, probe->file_fd, probe->program_fd,
-                              &attachment->definition, &refused);
+    int err = guardian_define(&definition, probe->file_fd, probe->program_fd, &attachment->ticket,
+                              &refused);
     if (err)
         return refused ? explain(probe, HOST_USE_TRACEFS, -err) : err;
+    attachment->held.definition = definition.number;
     return probe_tracefs_event_id(definition.number);
 }
 
@@ -111,91 +108,56 @@ static int tracepoint_id(const char *name)
     return tracefs_event_id(group, slash + 1);
 }
 
-/* The kernel runs a probe's program whatever the state of its events, so they stay disabled. */
-static struct perf_event_attr tracefs_attr(int id, bool inherit)
+/* One event serves every CPU, but has to name one. */
+static int open_event(struct perf_event_attr *attr, pid_t tid)
 {
-    return (struct perf_event_attr){
-        .type = PERF_TYPE_TRACEPOINT, .config = id, .disabled = 1, .inherit = inherit};
-}
-
-/* Never with inherit: the kernel would look for path in the target, and fail its every fork. */
-static struct perf_event_attr pmu_attr(const struct probe *probe, bool counts_semaphore,
-                                       const char *path)
-{
-    bool user = probe_is_user(probe->kind);
-    bool returns = probe->kind == PROBE_USER_RETURN || probe->kind == PROBE_KERNEL_RETURN;
-    uint64_t semaphore = counts_semaphore ? probe->semaphore_offset : 0;
-
-    return (struct perf_event_attr){
-        .type = feature_pmu_type(user ? "uprobe" : "kprobe"),
-        .config = semaphore << PMU_SEMAPHORE_SHIFT | (returns ? PMU_RETURN_BIT : 0),
-        .config1 = (uintptr_t)(user ? path : probe->name),
-        .config2 = user ? probe->offset : 0,
-        .disabled = 1,
-    };
-}
-
-/* Takes over fd, which may be an error. */
-static int add_event(struct attachment *attachment, int fd)
-{
-    if (fd < 0)
-        return fd;
-    int *slot = array_push(attachment->events, attachment->event_count);
-    if (!slot) {
-        close(fd);
-        return -ENOMEM;
-    }
-    *slot = fd;
-    return 0;
-}
-
-static int open_events(struct attachment *attachment, struct perf_event_attr *attr,
-                       const struct attach_method *method, size_t most)
-{
-    const struct owner_threads *owners = method->owners;
-    size_t before = attachment->event_count;
     int cpu = 0;
 
-    if (!owners) {
-        /* One event serves every CPU, but has to name one. */
-        while (cpu < host_cpu_limit() && !host_cpu_online(cpu))
-            cpu++;
-        return add_event(attachment, perf_open(attr, -1, cpu));
-    }
-    for (size_t i = 0; i < owners->count && attachment->event_count < most; i++) {
-        int err = add_event(attachment, perf_open(attr, owners->items[i].tid, -1));
-
-        if (err && err != -ESRCH)
-            return err;
-    }
-    return attachment->event_count > before ? 0 : -ESRCH;
+    while (tid < 0 && cpu < host_cpu_limit() && !host_cpu_online(cpu))
+        cpu++;
+    /* The kernel runs a probe's program whatever the state of its events. */
+    attr->disabled = 1;
+    return perf_open(attr, tid, tid < 0 ? cpu : -1);
 }
 
-static int set_program(const struct attachment *attachment, const struct probe *probe)
+int attachment_open_event(const struct attachment *attachment, pid_t tid, bool inherit)
 {
-    if (ioctl(attachment->events[0], PERF_EVENT_IOC_SET_BPF, probe->program_fd) == 0)
-        return 0;
-    if (errno == EEXIST)
-        return error_set(EEXIST,
-                         "another tracer has a BPF program on %s, and this kernel allows only "
-                         "one; stop that tracer",
-                         probe->name);
-    return host_explain(HOST_LINK_PROGRAM, errno);
+    struct perf_event_attr attr = {
+        .type = PERF_TYPE_TRACEPOINT, .config = attachment->event_id, .inherit = inherit};
+
+    return open_event(&attr, tid);
 }
 
-static void close_events(struct attachment *attachment, size_t kept)
+int attachment_explain_event(const struct probe *probe, int code)
 {
-    while (attachment->event_count > kept)
-        close(attachment->events[--attachment->event_count]);
+    return explain(probe, HOST_OPEN_EVENT, code);
 }
 
-static void release(struct attachment *attachment)
+/* Never with inherit: the kernel would look for the path in the target, and fail its every fork. */
+static int open_pmu_event(const struct probe *probe, const struct attach_method *method)
 {
-    close_events(attachment, 0);
-    free(attachment->events);
-    if (!guardian_undo(attachment->definition))
-        probe_tracefs_remove(attachment->definition.number, attachment->kind);
-    file_close(&attachment->program_fd);
+    bool user = probe_is_user(probe->kind);
+    uint64_t semaphore = method->counts_semaphore ? probe->semaphore_offset : 0;
+    struct file_name path = file_name(probe->file_fd);
+    struct perf_event_attr attr = {
+        .type = feature_pmu_type(user ? "uprobe" : "kprobe"),
+        .config = semaphore << PMU_SEMAPHORE_SHIFT |
+                  (probe->kind == PROBE_KERNEL_RETURN ? PMU_RETURN_BIT : 0),
+        .config1 = (uintptr_t)(user ? path.text : probe->name),
+        .config2 = user ? probe->offset : 0,
+    };
+
+    return open_event(&attr, method->pid ?: -1);
+}
+
+static int set_program(int event_fd, int program_fd)
+{
+    return ioctl(event_fd, PERF_EVENT_IOC_SET_BPF, program_fd) ? -errno : 0;
+}
+
+void attachment_restore_program(const struct attachment *attachment)
+{
+    set_program(attachment->held.event_fd, attachment->held.program_fd);
 }
 
 static int open_link(struct attachment *attachment, const struct probe *probe,
@@ -208,42 +170,47 @@ static int open_link(struct attachment *attachment, const struct probe *probe,
         .offset = probe->offset,
         .semaphore_offset = method->counts_semaphore ? probe->semaphore_offset : 0,
         .cookie = probe->cookie,
-        .returns = probe->kind == PROBE_USER_RETURN,
         .pid = method->pid,
     };
-    int err = add_event(attachment, uprobe_link_create(&link));
+    int fd = uprobe_link_create(&link);
 
-    return err ? explain(probe, HOST_LINK_PROGRAM, -err) : 0;
+    attachment->held.class = REMOVAL_LINK;
+    attachment->held.event_fd = fd;
+    return fd < 0 ? explain(probe, HOST_LINK_PROGRAM, -fd) : 0;
 }
 
 static int open_perf(struct attachment *attachment, const struct probe *probe,
                      const struct attach_method *method)
 {
-    struct file_name path = file_name(probe->file_fd);
-    struct perf_event_attr attr;
+    bool kept = method->route == ROUTE_TRACEFS && probe_is_user(probe->kind);
 
-    if (method->route == ROUTE_PMU) {
-        attr = pmu_attr(probe, method->counts_semaphore, path.text);
-    } else {
+    if (method->route == ROUTE_TRACEFS) {
         attachment->event_id = probe->kind == PROBE_TRACEPOINT
                                    ? tracepoint_id(probe->name)
                                    : define(attachment, probe, method->counts_semaphore);
         if (attachment->event_id < 0)
             return attachment->event_id;
-        attr = tracefs_attr(attachment->event_id, false);
     }
-    /* Each PMU event is a probe of its own, so a second one would count every hit again. */
-    bool single = method->route == ROUTE_PMU || method->inherit;
-    int err = open_events(attachment, &attr, method, single ? 1 : SIZE_MAX);
     /*
-     * The event that holds the program is never inherited: Linux 6.10 and later copy the program to
-     * the heir, and take it off the probe when the first heir exits.
+     * A keeper on our own thread would put breakpoints into the files that we map to read. It is
+     * never inherited: from Linux 6.10, the exit of an heir would take the program off the probe.
      */
-    attr.inherit = method->inherit;
-    if (!err && method->inherit)
-        err = open_events(attachment, &attr, method, SIZE_MAX);
-    /* The program comes last: on 4.5, even an open that fails takes it off the probe. */
-    return err ? explain(probe, HOST_OPEN_EVENT, -err) : set_program(attachment, probe);
+    pid_t tid = kept ? guardian_pid() : -1;
+    int fd = method->route == ROUTE_PMU ? open_pmu_event(probe, method)
+             : tid                      ? attachment_open_event(attachment, tid, false)
+                                        : -ECHILD;
+    if (fd < 0)
+        return attachment_explain_event(probe, -fd);
+    attachment->held.class = kept ? REMOVAL_WITHDRAWN : REMOVAL_FIRING;
+    attachment->held.event_fd = fd;
+
+    int err = set_program(fd, probe->program_fd);
+    if (err == -EEXIST)
+        return error_set(EEXIST,
+                         "another tracer has a BPF program on %s, and this kernel allows only "
+                         "one; stop that tracer",
+                         probe->name);
+    return err ? host_explain(HOST_LINK_PROGRAM, -err) : 0;
 }
 
 int attachment_real_file(struct process *process, const struct probe *probe)
@@ -262,45 +229,56 @@ int attachment_real_file(struct process *process, const struct probe *probe)
                      probe->name);
 }
 
+static void guard(struct attachment *attachment)
+{
+    if (!attachment->guarded && attachment->held.event_fd >= 0)
+        attachment->guarded =
+            guardian_hold(attachment->held.event_fd, attachment->held.class, &attachment->ticket);
+}
+
+/* A living guardian removes the probes, since it can batch those of many processes. */
+static void release(struct attachment *attachments, size_t count)
+{
+    struct removals own = {0};
+
+    for (struct attachment *each = attachments; each < attachments + count; each++) {
+        if (guardian_pid()) {
+            guard(each);
+            if (each->guarded)
+                file_close(&each->held.event_fd);
+            if (guardian_undo(each->ticket))
+                each->held.definition = 0;
+        }
+        removals_add(&own, &each->held);
+    }
+    removals_finish(&own);
+}
+
+static struct attachment unopened(const struct probe *probe)
+{
+    return (struct attachment){
+        .held = {.event_fd = -1, .program_fd = -1, .file_fd = -1, .kind = probe->kind}};
+}
+
 int attachment_open(struct attachment *attachment, const struct probe *probe,
                     const struct attach_method *method)
 {
-    *attachment =
-        (struct attachment){.kind = probe->kind, .route = method->route, .program_fd = -1};
+    *attachment = unopened(probe);
 
     int err = (method->route == ROUTE_LINK ? open_link : open_perf)(attachment, probe, method);
     if (err) {
-        release(attachment);
+        release(attachment, 1);
         return err;
     }
-    attachment->program_fd = probe->program_fd;
-    if (++open_count > UNGUARDED_PROBES && method->route != ROUTE_TRACEFS)
-        guardian_hold(attachment->events[0], &attachment->copy);
-    return 0;
-}
-
-int attachment_open_event(const struct attachment *attachment, pid_t tid)
-{
-    struct perf_event_attr attr = tracefs_attr(attachment->event_id, false);
-
-    return perf_open(&attr, tid, -1);
-}
-
-/* Each one's first event is the last to go, and so the one that waits. */
-static void close_all_events(struct attachment *attachments, size_t count)
-{
-    int *firsts = count ? calloc(count, sizeof(*firsts)) : NULL;
-
-    for (size_t i = 0; firsts && i < count; i++) {
-        /* While ours is open, closing the guardian's copy takes no time. */
-        guardian_undo(attachments[i].copy);
-        close_events(&attachments[i], 1);
-        firsts[i] = attachments[i].events[0];
-        attachments[i].event_count = 0;
+    attachment->held.program_fd = probe->program_fd;
+    if (probe_is_user(probe->kind) && !method->counts_semaphore) {
+        attachment->semaphore_address = probe->semaphore_address;
+        attachment->semaphore_base = probe->semaphore_base;
     }
-    if (firsts)
-        close_together(firsts, count);
-    free(firsts);
+    slow_count += method->route != ROUTE_LINK;
+    if (++open_count > FEW_PROBES || attachment->held.definition)
+        guard(attachment);
+    return 0;
 }
 
 void attachments_close(struct attachment *attachments, size_t count)
@@ -308,13 +286,17 @@ void attachments_close(struct attachment *attachments, size_t count)
     size_t slow = 0;
 
     for (size_t i = 0; i < count; i++)
-        slow += attachments[i].route != ROUTE_LINK;
+        slow += attachments[i].held.class != REMOVAL_LINK;
     if (slow >= NOTICEABLE_PROBES)
         log_note("Removing %zu probes; the kernel takes them out one at a time.", slow);
-    close_all_events(attachments, count);
-    for (size_t i = 0; i < count; i++)
-        release(&attachments[i]);
+    release(attachments, count);
     open_count -= count;
+    slow_count -= slow;
+}
+
+size_t attachments_slow_count(void)
+{
+    return slow_count;
 }
 
 static int exit_at_once(void *context)
@@ -326,34 +308,33 @@ static int exit_at_once(void *context)
 /* Setting a program fails only while one is set, which shows whether the first is still there. */
 static int lose_an_heir(void *context)
 {
-    const struct attachment *attachment = context;
-    struct perf_event_attr attr = tracefs_attr(attachment->event_id, true);
-    int fd = attachment_open_event(attachment, 0);
+    const struct attachment *trial = context;
+    int fd = attachment_open_event(trial, 0, false);
 
-    return fd >= 0 && perf_open(&attr, 0, -1) >= 0 &&
-           ioctl(fd, PERF_EVENT_IOC_SET_BPF, attachment->program_fd) == 0 &&
-           child_run(exit_at_once, NULL, 0) == 0 &&
-           ioctl(fd, PERF_EVENT_IOC_SET_BPF, attachment->program_fd) < 0 && errno == EEXIST;
+    return fd >= 0 && attachment_open_event(trial, 0, true) >= 0 &&
+           set_program(fd, trial->held.program_fd) == 0 && child_run(exit_at_once, NULL, 0) == 0 &&
+           set_program(fd, trial->held.program_fd) == -EEXIST;
 }
 
 static bool try_inheritance(const struct probe *probe)
 {
-    struct attachment trial = {.kind = probe->kind, .program_fd = probe->program_fd};
+    struct attachment trial = unopened(probe);
 
+    trial.held.program_fd = probe->program_fd;
     trial.event_id = define(&trial, probe, false);
     bool survives = trial.event_id >= 0 && child_run(lose_an_heir, &trial, 0) == 1;
-    trial.program_fd = -1;
-    release(&trial);
+    trial.held.program_fd = -1;
+    release(&trial, 1);
     log_verbose("programs %s the exit of a thread that inherited them",
                 survives ? "survive" : "do not survive");
     return survives;
 }
 
-bool attachment_survives_inheritance(const struct probe *probe)
+bool attachment_program_survives(const struct probe *probe)
 {
     static bool tried, survives;
 
-    /* The PMU came after programs were tied to events, and that is what mended this. */
+    /* The fix is older than the uprobe PMU, and was also backported to some earlier kernels. */
     if (feature_available(FEATURE_UPROBE_PMU))
         return true;
     if (!tried)

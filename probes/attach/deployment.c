@@ -44,8 +44,7 @@ static uint32_t label_id(struct registry *registry, const struct site *site)
     return id ? *id : 0;
 }
 
-/* The kernel raises a semaphore in the first writable mapping of its page. 0: it must be written.
- */
+/* The file offset by which the kernel can raise the semaphore, or 0 if it must be written. */
 static uint64_t kernel_semaphore_offset(const struct location *at)
 {
     return at->semaphore && !at->semaphore_base
@@ -106,6 +105,15 @@ static bool is_enter(const struct site *site)
     return site->action == SITE_CALL_ENTER || site->action == SITE_METHOD_ENTER;
 }
 
+static int check_removal_time(const struct deployment *deployment)
+{
+    size_t slow = 0;
+
+    for (size_t i = 0; i < deployment->plan.count; i++)
+        slow += !probe_set_attach_type(deployment->probes, deployment->plan.sites[i].at.kind);
+    return probes_check_removal_time(slow);
+}
+
 /*
  * Entries come last, so that no call is seen to start whose end cannot be seen. Of two probes on
  * one instruction the later runs first, which suits a function that only returns.
@@ -113,9 +121,11 @@ static bool is_enter(const struct site *site)
 static int attach(struct deployment *deployment)
 {
     struct table loaded = {0};
-    int err =
-        probe_set_open(deployment->process, deployment->settings.inherited, &deployment->probes);
+    int err = probe_set_open(deployment->process, deployment->reach, deployment->plan.count,
+                             &deployment->probes);
 
+    if (!err)
+        err = check_removal_time(deployment);
     for (int entries = 0; entries <= 1; entries++) {
         for (size_t i = 0; !err && i < deployment->plan.count; i++) {
             const struct site *site = &deployment->plan.sites[i];
@@ -147,7 +157,7 @@ static int register_sites(struct deployment *deployment)
     return 0;
 }
 
-int deployment_open(struct registry *registry, pid_t pid, struct plan *plan,
+int deployment_open(struct registry *registry, pid_t pid, enum probe_reach reach, struct plan *plan,
                     const struct program_settings *settings, struct deployment **opened)
 {
     struct deployment *deployment = malloc(sizeof(*deployment));
@@ -157,7 +167,7 @@ int deployment_open(struct registry *registry, pid_t pid, struct plan *plan,
         return error_no_memory();
     }
     *deployment = (struct deployment){
-        .plan = *plan, .settings = *settings, .registry = registry, .holders = 1};
+        .plan = *plan, .settings = *settings, .registry = registry, .reach = reach, .holders = 1};
     *plan = (struct plan){0};
     for (size_t i = 0; i < deployment->plan.count; i++) {
         struct site *site = &deployment->plan.sites[i];
@@ -221,8 +231,12 @@ void deployment_detach(struct deployment *deployment)
     deployment->probes = NULL;
 }
 
-int deployment_reattach(struct deployment *deployment)
+int deployment_reattach(struct deployment *deployment, pid_t pid)
 {
+    int err = probe_set_move(deployment->probes, pid);
+
+    if (err != -EOPNOTSUPP || pid != process_pid(deployment->process))
+        return err;
     deployment_detach(deployment);
     return attach(deployment);
 }
@@ -252,16 +266,12 @@ static bool same_site(const struct site *a, const struct site *b)
            a->at.kind == b->at.kind && a->action == b->action;
 }
 
-bool deployment_serves(const struct deployment *deployment, const struct plan *plan)
+static bool has_same_sites(const struct deployment *deployment, const struct plan *plan)
 {
     if (!deployment->probes || plan->count != deployment->plan.count)
         return false;
     for (size_t i = 0; i < plan->count; i++) {
-        const struct location *at = &plan->sites[i].at;
-        bool written = at->semaphore && !(kernel_semaphore_offset(at) &&
-                                          feature_available(FEATURE_KERNEL_SEMAPHORES));
-
-        if (written || !same_site(&plan->sites[i], &deployment->plan.sites[i]))
+        if (!same_site(&plan->sites[i], &deployment->plan.sites[i]))
             return false;
     }
     return true;
@@ -277,4 +287,30 @@ int deployment_check(struct process *process, const struct plan *plan)
         err = locate(&plan->sites[i], &probe) ?: probe_check(process, &probe);
     }
     return err;
+}
+
+/* An exec takes a written semaphore away with the old address space. */
+bool deployment_serves(const struct deployment *deployment, const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct location *at = &plan->sites[i].at;
+
+        if (at->semaphore &&
+            !(kernel_semaphore_offset(at) && feature_available(FEATURE_KERNEL_SEMAPHORES)))
+            return false;
+    }
+    return has_same_sites(deployment, plan);
+}
+
+bool deployment_is_shareable(const struct deployment *deployment, const struct plan *plan)
+{
+    if (!has_same_sites(deployment, plan) || !probe_set_shareable(deployment->probes))
+        return false;
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct location *own = &deployment->plan.sites[i].at, *other = &plan->sites[i].at;
+
+        if (own->semaphore && own->module.bias != other->module.bias)
+            return false;
+    }
+    return true;
 }

@@ -24,6 +24,7 @@ struct deployment {
 
     struct registry *registry;
     struct process *process; /* NULL: every process */
+    enum probe_reach reach;
     struct probe_set *probes;
     uint32_t first_site;
     unsigned holders;
@@ -40,11 +41,8 @@ const struct deployed_site *registry_site(const struct registry *registry, uint3
 const char *registry_label(const struct registry *registry, uint32_t id);
 void registry_clear(struct registry *registry);
 
-/*
- * Takes over the plan, even on failure, and attaches it to the process pid, or with 0 to every
- * process. With settings->inherited, to its later children too if the kernel can.
- */
-int deployment_open(struct registry *registry, pid_t pid, struct plan *plan,
+/* Takes over the plan, even on failure, and attaches it to process pid, or with 0 to every one. */
+int deployment_open(struct registry *registry, pid_t pid, enum probe_reach reach, struct plan *plan,
                     const struct program_settings *settings, struct deployment **opened);
 /* 0 if nothing is known to stand in the way of this plan in the process. It places no probe. */
 int deployment_check(struct process *process, const struct plan *plan);
@@ -55,8 +53,11 @@ void deployment_close(struct deployment *deployment);
 
 /* Removes the probes. Records that are still on their way keep their meaning. */
 void deployment_detach(struct deployment *deployment);
-int deployment_reattach(struct deployment *deployment);
+/* For a process in which probe_set_orphaned() says that the probes have stopped. */
+int deployment_reattach(struct deployment *deployment, pid_t pid);
 
 /* True if its probes, left in a process that has called exec, do all that this plan asks for. */
 bool deployment_serves(const struct deployment *deployment, const struct plan *plan);
+/* True if another process, whose own plan this is, can join its probes instead. */
+bool deployment_is_shareable(const struct deployment *deployment, const struct plan *plan);
 bool deployment_has_semaphores(const struct deployment *deployment);

@@ -1,5 +1,6 @@
 #include "probes/attach/guardian.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -130,13 +131,24 @@ int guardian_adopt(const struct semaphore *semaphore, struct guardian_ticket *ti
     return hand_over(GUARDIAN_ADOPT, semaphore, ticket);
 }
 
-void guardian_hold(int fd, struct guardian_ticket *ticket)
+bool guardian_hold(int fd, enum removal_class class, struct guardian_ticket *ticket)
 {
-    struct guardian_request request = {.verb = GUARDIAN_HOLD, .number = ++guardian.last_number};
+    struct guardian_request request = {.verb = GUARDIAN_HOLD,
+                                       .number = ticket->number ?: ++guardian.last_number,
+                                       .class = class};
     int result;
 
-    if (ask_to_make(&request, &fd, 1, ticket, &result))
-        log_verbose("%s", error_text());
+    if (start() || !ask(&request, &fd, 1, &result) || result)
+        return false;
+    ticket->number = request.number;
+    return true;
+}
+
+pid_t guardian_pid(void)
+{
+    struct pollfd hangup = {.fd = guardian.channel};
+
+    return poll(&hangup, 1, 0) == 0 ? guardian.pid : 0;
 }
 
 bool guardian_undo(struct guardian_ticket ticket)
@@ -144,8 +156,16 @@ bool guardian_undo(struct guardian_ticket ticket)
     struct guardian_request request = {.verb = GUARDIAN_UNDO, .number = ticket.number};
     int result;
 
-    /* If a probe is still busy, the guardian tries again when it is stopped. */
     return !ticket.number || ask(&request, NULL, 0, &result);
+}
+
+void guardian_await_removals(void)
+{
+    struct guardian_request request = {.verb = GUARDIAN_STEP};
+    int result = -EAGAIN;
+
+    while (guardian.pid && result == -EAGAIN && ask(&request, NULL, 0, &result))
+        continue;
 }
 
 void guardian_stop(void)

@@ -10,91 +10,93 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 #include "compat/util/table.h"
-#include "probes/attach/closing.h"
 
 enum {
     WATCH_INTERVAL_MS = 200,
-    RETRY_PAUSE_US = 20000,
-    /* After this long, it is some other program that holds a probe. */
-    PATIENCE_SECONDS = 3,
+    /* Removal waits for such a lull, so that oldtrace can first withdraw all of its probes. */
+    LULL_MS = 20,
 };
 
-enum change_type {
-    CHANGE_SEMAPHORE,
-    CHANGE_COPY,
-    CHANGE_PROBE,
-};
-
-/* One change, kept in a table by its number. */
+/* A raised semaphore, or else a probe. */
 struct change {
-    enum change_type type;
-    enum probe_kind kind;
+    bool raised;
     struct semaphore semaphore;
-    int fds[GUARDIAN_MAX_FDS];
+    struct removal probe;
 };
 
-static void close_fds(int *fds)
-{
-    for (size_t i = 0; i < GUARDIAN_MAX_FDS; i++)
-        file_close(&fds[i]);
-}
+struct server {
+    int channel;
+    struct table changes; /* by number */
+    struct removals removals;
+};
 
-static void forget(struct table *changes, struct change *change)
+static void undo(struct server *server, struct change *change)
 {
-    close_fds(change->fds);
-    table_remove(changes, change);
-}
-
-/* A probe that is still in use stays in the table. */
-static int undo(struct table *changes, struct change *change)
-{
-    const unsigned *number = table_key(change, NULL);
-
-    if (change->type == CHANGE_SEMAPHORE)
+    if (change->raised) {
         semaphore_lower(&change->semaphore);
-    if (change->type == CHANGE_PROBE && probe_tracefs_remove(*number, change->kind) == -EBUSY)
-        return -EBUSY;
-    forget(changes, change);
-    return 0;
+        semaphore_close(&change->semaphore);
+    } else {
+        removals_add(&server->removals, &change->probe);
+    }
+    table_remove(&server->changes, change);
 }
 
-static int make(struct table *changes, const struct guardian_request *request, int *fds)
+/* Takes over the descriptors only if it succeeds. */
+static int make(struct server *server, const struct guardian_request *request, const int *fds)
 {
     struct change *change =
-        table_put(changes, &request->number, sizeof(request->number), sizeof(*change));
+        table_put(&server->changes, &request->number, sizeof(request->number), sizeof(*change));
     int err = 0;
 
-    if (!change) {
-        close_fds(fds);
+    if (!change)
         return -ENOMEM;
-    }
-    memcpy(change->fds, fds, sizeof(change->fds));
     if (request->verb == GUARDIAN_DEFINE) {
-        change->type = CHANGE_PROBE;
-        change->kind = request->definition.kind;
+        change->probe = (struct removal){.event_fd = -1,
+                                         .program_fd = fds[0],
+                                         .file_fd = fds[1],
+                                         .definition = request->number,
+                                         .kind = request->definition.kind};
         err = probe_tracefs_define(&request->definition, fds[1]);
     } else if (request->verb == GUARDIAN_HOLD) {
-        change->type = CHANGE_COPY;
+        if (!change->probe.definition)
+            change->probe.program_fd = change->probe.file_fd = -1;
+        change->probe.class = request->class;
+        change->probe.event_fd = fds[0];
     } else {
-        change->type = CHANGE_SEMAPHORE;
+        change->raised = true;
         change->semaphore = request->semaphore;
         change->semaphore.memory_fd = fds[0];
         if (request->verb == GUARDIAN_RAISE)
             err = semaphore_raise(&change->semaphore);
     }
     if (err)
-        forget(changes, change);
+        table_remove(&server->changes, change);
     return err;
 }
 
-/* False once oldtrace has closed its end. */
-static bool answer(int channel, struct table *changes)
+static int carry_out(struct server *server, const struct guardian_request *request, const int *fds)
 {
-    int fds[GUARDIAN_MAX_FDS] = {-1, -1}, result = 0;
+    if (request->verb == GUARDIAN_STEP) {
+        if (removals_pending(&server->removals))
+            removals_step(&server->removals);
+        return removals_pending(&server->removals) ? -EAGAIN : 0;
+    }
+    if (request->verb != GUARDIAN_UNDO)
+        return make(server, request, fds);
+
+    struct change *change = table_get(&server->changes, &request->number, sizeof(request->number));
+    if (change)
+        undo(server, change);
+    return 0;
+}
+
+/* False once oldtrace has closed its end. */
+static bool answer(struct server *server)
+{
+    int fds[GUARDIAN_MAX_FDS] = {-1, -1};
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fds))];
     struct guardian_request request;
     struct iovec data = {&request, sizeof(request)};
@@ -103,32 +105,16 @@ static bool answer(int channel, struct table *changes)
                              .msg_control = control,
                              .msg_controllen = sizeof(control)};
 
-    if (TEMP_FAILURE_RETRY(recvmsg(channel, &message, 0)) != sizeof(request))
+    if (TEMP_FAILURE_RETRY(recvmsg(server->channel, &message, 0)) != sizeof(request))
         return false;
     const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     if (header)
         memcpy(fds, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
 
-    if (message.msg_flags & MSG_CTRUNC) {
-        close_fds(fds);
-        result = -EMFILE;
-    } else if (request.verb == GUARDIAN_UNDO) {
-        struct change *change = table_get(changes, &request.number, sizeof(request.number));
-
-        result = change ? undo(changes, change) : 0;
-    } else {
-        result = make(changes, &request, fds);
-    }
-    return send(channel, &result, sizeof(result), MSG_NOSIGNAL) == sizeof(result);
-}
-
-static void undo_each(struct table *changes, enum change_type type)
-{
-    for (struct change *change = table_first(changes), *next; change; change = next) {
-        next = table_next(change);
-        if (change->type == type)
-            undo(changes, change);
-    }
+    int result = message.msg_flags & MSG_CTRUNC ? -EMFILE : carry_out(server, &request, fds);
+    for (size_t i = 0; result && i < GUARDIAN_MAX_FDS; i++)
+        file_close(&fds[i]);
+    return send(server->channel, &result, sizeof(result), MSG_NOSIGNAL) == sizeof(result);
 }
 
 static bool is_dying(struct process *parent)
@@ -136,37 +122,14 @@ static bool is_dying(struct process *parent)
     return parent && process_alive(parent) && !process_thread_alive(parent, process_pid(parent));
 }
 
-static void close_copies(struct table *changes, struct process *parent)
+static void undo_all(struct server *server, struct process *parent)
 {
-    int *fds = calloc(table_count(changes), sizeof(*fds));
-    size_t count = 0;
-
-    for (struct change *change = table_first(changes); fds && change; change = table_next(change)) {
-        if (change->type == CHANGE_COPY) {
-            fds[count++] = change->fds[0];
-            change->fds[0] = -1;
-        }
-    }
-    /* Ours must be the last, since only the last close does the work. */
-    while (count && is_dying(parent))
-        usleep(RETRY_PAUSE_US);
-    close_together(fds, count);
-    free(fds);
-    undo_each(changes, CHANGE_COPY);
-}
-
-/* A killed oldtrace lets go of its probes one by one, as the kernel closes its perf events. */
-static void undo_all(struct table *changes, struct process *parent)
-{
-    undo_each(changes, CHANGE_SEMAPHORE);
-    close_copies(changes, parent);
-    for (uint64_t deadline = 0;; usleep(RETRY_PAUSE_US)) {
-        if (!deadline || is_dying(parent))
-            deadline = clock_now_ns() + PATIENCE_SECONDS * NS_PER_SECOND;
-        undo_each(changes, CHANGE_PROBE);
-        if (!table_count(changes) || clock_now_ns() > deadline)
-            return;
-    }
+    for (struct change *change; (change = table_first(&server->changes));)
+        undo(server, change);
+    /* Only the last close removes a probe, so a killed oldtrace must close its copies first. */
+    while (server->removals.count && is_dying(parent))
+        poll(NULL, 0, LULL_MS);
+    removals_finish(&server->removals);
 }
 
 static bool is_among(int fd, const int *fds, size_t count)
@@ -201,7 +164,7 @@ void guardian_serve(pid_t parent, int channel, const int *keep, size_t keep_coun
 {
     struct pollfd watch = {.fd = channel, .events = POLLIN};
     struct process *process = NULL;
-    struct table changes = {0};
+    struct server server = {.channel = channel};
     sigset_t all;
 
     sigfillset(&all);
@@ -212,13 +175,17 @@ void guardian_serve(pid_t parent, int channel, const int *keep, size_t keep_coun
     close_inherited(channel, keep, keep_count);
     process_open(parent, &process);
 
-    /* The end of the channel is not enough: it may be closed last, after many slow perf events. */
+    /* The end of the channel is not enough: it may be closed last, after many perf events. */
     for (bool serving = true; serving;) {
-        if (poll(&watch, 1, WATCH_INTERVAL_MS) > 0)
-            serving = answer(channel, &changes);
-        else
-            serving = !process || process_thread_alive(process, parent);
+        bool pending = removals_pending(&server.removals);
+
+        if (poll(&watch, 1, pending ? LULL_MS : WATCH_INTERVAL_MS) > 0)
+            serving = answer(&server);
+        else if (process && !process_thread_alive(process, parent))
+            serving = false;
+        else if (pending)
+            removals_step(&server.removals);
     }
-    undo_all(&changes, process);
+    undo_all(&server, process);
     process_close(process);
 }

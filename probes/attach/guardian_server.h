@@ -2,6 +2,7 @@
 #pragma once
 
 #include "probes/attach/probe_tracefs.h"
+#include "probes/attach/removal.h"
 #include "probes/attach/semaphore.h"
 
 #define GUARDIAN_MAX_FDS 2
@@ -10,8 +11,9 @@ enum guardian_verb {
     GUARDIAN_DEFINE, /* with the program's descriptor and, for a user probe, the file's */
     GUARDIAN_RAISE,  /* with the memory's descriptor */
     GUARDIAN_ADOPT,  /* likewise */
-    GUARDIAN_HOLD,   /* with a link or a perf event */
+    GUARDIAN_HOLD,   /* with a link or a perf event; its number may be that of a definition */
     GUARDIAN_UNDO,
+    GUARDIAN_STEP, /* removes a batch of probes, and answers -EAGAIN while more are left */
 };
 
 struct guardian_request {
@@ -20,6 +22,7 @@ struct guardian_request {
     union {
         struct probe_definition definition;
         struct semaphore semaphore;
+        enum removal_class class;
     };
 };
 

@@ -1,17 +1,19 @@
 #include "probes/attach/owner_threads.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "compat/kernel/features.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 #include "probes/perf/ring.h"
 
 /*
- * The event has a second use. Since it is not inherited, the kernel does not take the events of the
- * thread's children for copies that it may swap with each other at a context switch.
+ * This event also keeps the thread's inherited events in place. The kernel may swap the events of a
+ * thread and its child at a context switch, but only if the child has inherited every one of them.
  */
 static void watch(struct owner_thread *owner)
 {
@@ -25,6 +27,21 @@ static void watch(struct owner_thread *owner)
     owner->watch_page = page == MAP_FAILED ? NULL : page;
 }
 
+/*
+ * Before Linux 4.17, an event that outlives its thread points to freed memory, so its probe may
+ * move into whichever process is started next. A timer on a process's CPU clock keeps the memory of
+ * its main thread allocated.
+ */
+static void pin_main_thread(struct owner_threads *owners, struct process *process)
+{
+    struct sigevent silent = {.sigev_notify = SIGEV_NONE};
+    clockid_t clock;
+
+    owners->pinned = !feature_available(FEATURE_UPROBE_PMU) &&
+                     clock_getcpuclockid(process_pid(process), &clock) == 0 &&
+                     timer_create(clock, &silent, &owners->pin) == 0;
+}
+
 int owner_threads_choose(struct owner_threads *owners, struct process *process, size_t limit)
 {
     size_t count;
@@ -34,6 +51,7 @@ int owner_threads_choose(struct owner_threads *owners, struct process *process, 
     if (err)
         return err;
     owner_threads_clear(owners);
+    pin_main_thread(owners, process);
     owners->whole = count <= limit;
     count = owners->whole ? count : limit;
     owners->items = calloc(count, sizeof(*owners->items));
@@ -71,6 +89,8 @@ void owner_threads_clear(struct owner_threads *owners)
             munmap(owners->items[i].watch_page, getpagesize());
         file_close(&owners->items[i].watch_fd);
     }
+    if (owners->pinned)
+        timer_delete(owners->pin);
     free(owners->items);
     *owners = (struct owner_threads){0};
 }

@@ -1,8 +1,10 @@
 /*
- * The threads that a process's probes hang on. A perf event belongs to one thread, and its probe
+ * The threads that own a process's perf events. A perf event belongs to one thread, and its probe
  * fires in the whole address space for as long as that thread lives.
  */
 #pragma once
+
+#include <time.h>
 
 #include "compat/proc/process.h"
 
@@ -18,6 +20,8 @@ struct owner_threads {
     struct owner_thread *items;
     size_t count;
     bool whole; /* every thread of the process was taken */
+    bool pinned;
+    timer_t pin;
 };
 
 /* Takes the oldest threads, at most limit of them: they are the likeliest to last. */

@@ -1,6 +1,7 @@
 #include "probes/attach/probe_set.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "compat/kernel/features.h"
@@ -9,54 +10,64 @@
 #include "compat/kernel/refusal.h"
 #include "compat/kernel/uprobe_link.h"
 #include "compat/util/array.h"
+#include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
-#include "probes/attach/attachment.h"
+#include "probes/attach/member.h"
 
 enum {
     SPARE_OWNERS = 4,
     /* Inheriting takes an event on every thread for every probe. */
     MAX_INHERITING_THREADS = 256,
     OWNER_ATTEMPTS = 16,
-};
-
-struct raised {
-    struct semaphore semaphore;
-    struct guardian_ticket ticket;
-};
-
-/* What the set holds in one process. */
-struct holdings {
-    struct process *process;
-    struct raised *semaphores;
-    size_t semaphore_count;
-    int *events; /* of a descendant only */
-    size_t event_count;
+    /*
+     * Each new thread pays up to about 20 microseconds for each event that it inherits. This rate
+     * is 4% of a CPU. A burst may go beyond it by so many events, plus so many threads.
+     */
+    INHERITED_EVENTS_PER_SECOND = 2000,
+    BURST_EVENTS = 2500,
+    BURST_THREADS = 32,
+    /* Each takes up to a tenth of a second to remove. */
+    MAX_SLOW_PROBES = 600,
 };
 
 struct probe_set {
-    struct holdings target;
-    struct holdings *descendants;
-    size_t descendant_count;
+    enum probe_reach reach;
+    size_t planned_count;
     struct attachment *attachments;
     size_t count;
+    /* Members that have exited stay, unless they were forked: their events may have heirs. */
+    struct member *members;
+    size_t member_count;
 
-    bool wants_inheritance;
     bool has_links;
-    /* Of perf events: settled by the first user probe that is no link. */
+    /* The first user probe that is no link settles the route, and the next two flags. */
     bool placed;
-    struct attach_method method;
-    struct owner_threads owners;
-    bool lost_owners; /* some probes hang on threads that were replaced since */
+    enum probe_route route;
+    bool follows_forks, inherits;
+    bool lost_owners;       /* some links or PMU events are bound to a thread that has exited */
+    uint64_t repaid_by_ns;  /* when the events inherited so far would be within the allowed rate */
 };
 
-int probe_set_open(struct process *process, bool descendants, struct probe_set **set)
+static struct process *first_process(const struct probe_set *set)
 {
-    *set = calloc(1, sizeof(**set));
-    if (!*set)
+    return set->members[0].process;
+}
+
+int probe_set_open(struct process *process, enum probe_reach reach, size_t count,
+                   struct probe_set **opened)
+{
+    struct probe_set *set = calloc(1, sizeof(*set));
+
+    if (!set || !array_push(set->members, set->member_count)) {
+        free(set);
         return error_no_memory();
-    (*set)->target.process = process;
-    (*set)->wants_inheritance = process && descendants;
+    }
+    set->members[0].process = process;
+    set->reach = process ? reach : REACH_PROCESS;
+    set->planned_count = count;
+    guardian_await_removals();
+    *opened = set;
     return 0;
 }
 
@@ -68,148 +79,163 @@ static int choose_route(enum probe_kind kind, bool prefer_tracefs, enum probe_ro
     return *route == ROUTE_PMU && !pmu ? probe_tracefs_refuse(kind) : 0;
 }
 
-static int choose_owners(struct probe_set *set)
+/* A forked member's heirs inherit from its ancestor. */
+static bool passes_on(const struct probe_set *set, const struct member *member)
 {
-    struct attach_method *method = &set->method;
-    size_t limit = method->route == ROUTE_PMU ? 1 : SPARE_OWNERS;
-    int err = 0;
+    return set->inherits && !member->forked;
+}
 
-    if (method->inherit) {
-        err = owner_threads_choose(&set->owners, set->target.process, MAX_INHERITING_THREADS);
-        method->inherit = set->owners.whole;
+static int choose_owners(struct probe_set *set, struct member *member)
+{
+    bool spares = set->route == ROUTE_TRACEFS && set->reach == REACH_PROCESS;
+
+    if (!member->process)
+        return 0;
+    if (passes_on(set, member)) {
+        int err = owner_threads_choose(&member->owners, member->process, MAX_INHERITING_THREADS);
+
+        if (err || member->owners.whole)
+            return err;
+        probe_set_stop_inheriting(set);
     }
-    if (!err && !method->inherit)
-        err = owner_threads_choose(&set->owners, set->target.process, limit);
-    method->owners = &set->owners;
+    return owner_threads_choose(&member->owners, member->process, spares ? SPARE_OWNERS : 1);
+}
+
+static int open_all_events(struct probe_set *set, struct member *member)
+{
+    int err = choose_owners(set, member);
+
+    for (size_t i = 0; !err && i < set->count; i++) {
+        if (attachment_has_keeper(&set->attachments[i]))
+            err = member_open_events(member, &set->attachments[i], passes_on(set, member));
+    }
     return err;
+}
+
+/* Gives the member new owner threads and events. The old ones go last, so that no hit is missed. */
+static int renew_events(struct probe_set *set, struct member *member)
+{
+    struct member fresh = {.process = member->process, .forked = member->forked};
+    int err = open_all_events(set, &fresh);
+
+    for (int i = 0; err == -ESRCH && i < OWNER_ATTEMPTS && process_alive(fresh.process); i++) {
+        member_close_events(&fresh, 0);
+        err = open_all_events(set, &fresh);
+    }
+    if (!err)
+        member_swap_events(member, &fresh);
+    member_clear(&fresh);
+    for (size_t i = 0; !set->follows_forks && i < set->count; i++)
+        attachment_restore_program(&set->attachments[i]);
+    return err;
+}
+
+void probe_set_stop_inheriting(struct probe_set *set)
+{
+    if (!set->inherits)
+        return;
+    set->inherits = false;
+    log_verbose("probes are no longer inherited: children get them when they are noticed");
+    for (struct member *each = set->members; each < set->members + set->member_count; each++) {
+        if (!each->forked && each->event_count && renew_events(set, each))
+            member_close_events(each, 0);
+    }
+}
+
+size_t probe_set_thread_exited(struct probe_set *set, bool main_thread)
+{
+    const uint64_t each_ns = NS_PER_SECOND / INHERITED_EVENTS_PER_SECOND;
+    uint64_t now_ns = clock_now_ns();
+
+    if (!set->inherits)
+        return 0;
+    if (!main_thread)
+        set->repaid_by_ns = MAX(set->repaid_by_ns, now_ns) + set->count * each_ns;
+    if (set->repaid_by_ns > now_ns + (BURST_EVENTS + BURST_THREADS * set->count) * each_ns)
+        probe_set_stop_inheriting(set);
+    return set->count;
 }
 
 static bool is_headless(const struct probe_set *set)
 {
-    struct process *process = set->target.process;
+    struct process *process = first_process(set);
 
     return process && !process_thread_alive(process, process_pid(process));
 }
 
 uint32_t probe_set_attach_type(struct probe_set *set, enum probe_kind kind)
 {
-    /* A link finds the address space through the main thread, and cannot be inherited. */
-    if (!probe_is_user(kind) || set->wants_inheritance ||
-        !feature_available(FEATURE_UPROBE_LINKS) || is_headless(set))
-        return 0;
-    /* A link's breakpoint stays in a forked child, which may go on to confine itself. */
-    if (kind == PROBE_USER_RETURN && !feature_available(FEATURE_SECCOMP_SAFE_RETURNS))
-        return 0;
-    return UPROBE_LINK_ATTACH_TYPE;
+    /* A link finds the address space through the main thread, and cannot be shared. */
+    bool linked = probe_is_user(kind) && set->reach == REACH_PROCESS &&
+                  feature_available(FEATURE_UPROBE_LINKS) && !is_headless(set);
+
+    return linked ? UPROBE_LINK_ATTACH_TYPE : 0;
 }
 
-/* The PMU needs no guardian, but only tracefs can hang a probe on several threads or inherit it. */
+/* The PMU needs no guardian, but its probes cannot be shared, inherited, moved or withdrawn. */
 static int place_user_probes(struct probe_set *set, const struct probe *first)
 {
-    struct process *process = set->target.process;
-    struct attach_method *method = &set->method;
-    int err = choose_route(PROBE_USER, set->wants_inheritance || is_headless(set), &method->route);
+    bool simple =
+        set->reach == REACH_PROCESS && set->planned_count <= FEW_PROBES && !is_headless(set);
+    int err = choose_route(PROBE_USER, !simple, &set->route);
 
     if (err)
         return err;
-    method->inherit = set->wants_inheritance && method->route == ROUTE_TRACEFS &&
-                      attachment_survives_inheritance(first);
-    err = process ? choose_owners(set) : 0;
+    set->follows_forks = set->inherits = set->reach == REACH_DESCENDANTS &&
+                                         set->route == ROUTE_TRACEFS &&
+                                         attachment_program_survives(first);
+    err = choose_owners(set, set->members);
     set->placed = !err;
     return err;
 }
 
-static bool has_user_probes(const struct probe_set *set)
-{
-    for (size_t i = 0; i < set->count; i++) {
-        if (probe_is_user(set->attachments[i].kind))
-            return true;
-    }
-    return false;
-}
-
-/* Changes the set's placement in a way that may get round err. False if there is none. */
+/* Changes the placement of PMU events in a way that may get round err. False if there is none. */
 static bool adapt(struct probe_set *set, int err)
 {
-    struct process *process = set->target.process;
+    struct process *process = first_process(set);
 
+    if (set->route != ROUTE_PMU)
+        return false;
     if (err == -ESRCH && process && process_alive(process)) {
-        set->lost_owners = has_user_probes(set);
-        return choose_owners(set) == 0;
+        set->lost_owners = set->count;
+        return choose_owners(set, set->members) == 0;
     }
     /* The PMU can ask for CAP_SYS_ADMIN where tracefs only asks for access to its files. */
-    if (err == -EACCES && set->method.route == ROUTE_PMU && probe_tracefs_usable(PROBE_USER)) {
-        set->method.route = ROUTE_TRACEFS;
+    if (err == -EACCES && probe_tracefs_usable(PROBE_USER)) {
+        set->route = ROUTE_TRACEFS;
         return true;
     }
     return false;
 }
 
-static void lower_semaphores(struct holdings *holdings)
+static int open_user_probe(const struct probe_set *set, const struct probe *probe,
+                           struct attach_method *method, struct attachment *attachment)
 {
-    for (size_t i = 0; i < holdings->semaphore_count; i++) {
-        if (!guardian_undo(holdings->semaphores[i].ticket))
-            semaphore_lower(&holdings->semaphores[i].semaphore);
-        semaphore_close(&holdings->semaphores[i].semaphore);
-    }
-    free(holdings->semaphores);
-}
+    const struct member *first = set->members;
 
-/* Takes over the semaphore, which hand_over gives to the guardian. */
-static int hold_semaphore(struct holdings *holdings, struct semaphore *semaphore,
-                          int (*hand_over)(const struct semaphore *, struct guardian_ticket *))
-{
-    struct raised *raised = array_push(holdings->semaphores, holdings->semaphore_count);
-    int err = raised ? hand_over(semaphore, &raised->ticket) : error_no_memory();
-
-    if (!err) {
-        raised->semaphore = *semaphore;
-        return 0;
-    }
-    holdings->semaphore_count -= raised != NULL;
-    semaphore_close(semaphore);
-    return err;
-}
-
-static int write_semaphore(struct probe_set *set, const struct probe *probe)
-{
-    struct semaphore semaphore;
-
-    if (!set->target.process)
-        return error_set(EOPNOTSUPP,
-                         "a probe in %s has a semaphore, which the kernel cannot raise, and "
-                         "oldtrace only in a known process; give -p",
-                         probe->name);
-    /* The sites of one USDT probe share its semaphore. */
-    for (size_t i = 0; i < set->target.semaphore_count; i++) {
-        if (set->target.semaphores[i].semaphore.address == probe->semaphore_address)
-            return 0;
-    }
-    if (!semaphore_needs_raising(set->target.process, probe->semaphore_address,
-                                 probe->semaphore_base))
-        return 0;
-    int err = semaphore_open(set->target.process, probe->semaphore_address, probe->semaphore_base,
-                             &semaphore);
-    return err ? err : hold_semaphore(&set->target, &semaphore, guardian_raise);
+    method->route = probe->attach_type ? ROUTE_LINK : set->route;
+    if (first->process)
+        method->pid = probe->attach_type ? process_pid(first->process) : first->owners.items[0].tid;
+    return attachment_open(attachment, probe, method);
 }
 
 static int attach_user(struct probe_set *set, const struct probe *probe,
                        struct attach_method *method, struct attachment *attachment)
 {
-    bool linked = method->route == ROUTE_LINK;
+    bool linked = probe->attach_type;
     int err = linked || set->placed ? 0 : place_user_probes(set, probe);
 
     if (err)
         return err;
     method->counts_semaphore = probe->semaphore_offset && probe->semaphore_offset <= UINT32_MAX &&
                                feature_available(FEATURE_KERNEL_SEMAPHORES);
-    err = attachment_open(attachment, probe, method);
+    err = open_user_probe(set, probe, method, attachment);
     for (int attempt = 0; err && !linked && attempt < OWNER_ATTEMPTS && adapt(set, err); attempt++)
-        err = attachment_open(attachment, probe, method);
+        err = open_user_probe(set, probe, method, attachment);
     /* All probes at one place must agree on who raises the semaphore: follow the earlier tracer. */
     if (err == -EINVAL && method->counts_semaphore) {
         method->counts_semaphore = false;
-        err = attachment_open(attachment, probe, method);
+        err = open_user_probe(set, probe, method, attachment);
     }
     set->has_links |= linked && !err;
     /* If the main thread left a moment ago, the link was made without a breakpoint. */
@@ -223,9 +249,10 @@ static const char *route_name(enum probe_route route)
 }
 
 static int add_user_probe(struct probe_set *set, const struct probe *probe,
-                          struct attach_method *method, struct attachment *attachment)
+                          struct attachment *attachment)
 {
-    int real_fd = attachment_real_file(set->target.process, probe);
+    int real_fd = attachment_real_file(first_process(set), probe);
+    struct attach_method method = {0};
     struct probe real = *probe;
 
     if (real_fd < 0 && real_fd != -ENOENT)
@@ -234,16 +261,15 @@ static int add_user_probe(struct probe_set *set, const struct probe *probe,
         real.file_fd = real_fd;
         log_verbose("%s is on overlayfs: probing the file in its layer", probe->name);
     }
-    int err = attach_user(set, &real, method, attachment);
+    int err = attach_user(set, &real, &method, attachment);
     file_close(&real_fd);
     if (err)
         return err;
-    log_verbose("%s %s+0x%" PRIx64 " through %s%s%s",
-                probe->kind == PROBE_USER ? "uprobe" : "uretprobe", probe->name, probe->offset,
-                route_name(method->route), method->inherit ? ", inherited" : "",
-                !probe->semaphore_address  ? ""
-                : method->counts_semaphore ? ", semaphore raised by the kernel"
-                                           : ", semaphore written through /proc/PID/mem");
+    log_verbose("uprobe %s+0x%" PRIx64 " through %s%s%s", probe->name, probe->offset,
+                route_name(method.route), set->inherits ? ", inherited" : "",
+                !probe->semaphore_address ? ""
+                : method.counts_semaphore ? ", semaphore raised by the kernel"
+                                          : ", semaphore written through /proc/PID/mem");
     return 0;
 }
 
@@ -265,15 +291,34 @@ static int add_kernel_probe(const struct probe *probe, struct attachment *attach
     return err;
 }
 
+/* Makes the set's newest probe fire in its first member. */
+static int reach_first_member(struct probe_set *set, const struct probe *probe)
+{
+    const struct attachment *attachment = &set->attachments[set->count - 1];
+    struct member *member = set->members;
+
+    if (attachment_has_keeper(attachment)) {
+        int err = member_open_events(member, attachment, set->inherits);
+
+        if (err == -ESRCH)
+            err = renew_events(set, member);
+        if (err)
+            return attachment_explain_event(probe, -err);
+        attachment_restore_program(attachment);
+    }
+    if (attachment->semaphore_address && !member->process)
+        return error_set(EOPNOTSUPP,
+                         "a probe in %s has a semaphore, which the kernel cannot raise, and "
+                         "oldtrace only in a known process; give -p",
+                         probe->name);
+    return member_raise_semaphore(member, attachment);
+}
+
 int probe_set_add(struct probe_set *set, const struct probe *probe)
 {
-    bool user = probe_is_user(probe->kind);
-    struct process *process = set->target.process;
-    struct attach_method link = {.route = ROUTE_LINK, .pid = process ? process_pid(process) : 0};
-    struct attach_method *method = probe->attach_type ? &link : &set->method;
     struct attachment attachment;
-    int err = user ? add_user_probe(set, probe, method, &attachment)
-                   : add_kernel_probe(probe, &attachment);
+    int err = probe_is_user(probe->kind) ? add_user_probe(set, probe, &attachment)
+                                         : add_kernel_probe(probe, &attachment);
 
     if (err) {
         close(probe->program_fd);
@@ -285,96 +330,107 @@ int probe_set_add(struct probe_set *set, const struct probe *probe)
         return error_no_memory();
     }
     *slot = attachment;
-    if (user && probe->semaphore_address && !method->counts_semaphore)
-        err = write_semaphore(set, probe);
-    if (err)
-        attachments_close(&set->attachments[--set->count], 1);
-    return err;
+    return reach_first_member(set, probe);
 }
 
-static void release_descendant(struct holdings *descendant)
+static void remove_member(struct probe_set *set, size_t index)
 {
-    lower_semaphores(descendant);
-    for (size_t i = 0; i < descendant->event_count; i++)
-        close(descendant->events[i]);
-    free(descendant->events);
-    process_close(descendant->process);
+    member_clear(&set->members[index]);
+    if (index)
+        process_close(set->members[index].process);
+    set->members[index] = set->members[--set->member_count];
 }
 
 void probe_set_close(struct probe_set *set)
 {
     if (!set)
         return;
-    lower_semaphores(&set->target);
-    for (size_t i = 0; i < set->descendant_count; i++)
-        release_descendant(&set->descendants[i]);
+    while (set->member_count)
+        remove_member(set, set->member_count - 1);
     attachments_close(set->attachments, set->count);
-    owner_threads_clear(&set->owners);
-    free(set->descendants);
+    free(set->members);
     free(set->attachments);
     free(set);
 }
 
-bool probe_set_inherited(const struct probe_set *set)
+static int add_member(struct probe_set *set, pid_t pid, struct member **member)
 {
-    return (!set->placed && !set->has_links) || !set->target.process || set->method.inherit;
+    *member = array_push(set->members, set->member_count);
+    if (!*member)
+        return error_no_memory();
+    int err = process_open(pid, &(*member)->process);
+    set->member_count -= err != 0;
+    return err;
 }
 
-static void forget_dead_descendants(struct probe_set *set)
+/* A member that has exited may have the same pid. */
+static struct member *find_member(const struct probe_set *set, pid_t pid)
 {
-    for (size_t i = set->descendant_count; i-- > 0;) {
-        if (process_alive(set->descendants[i].process))
-            continue;
-        release_descendant(&set->descendants[i]);
-        set->descendants[i] = set->descendants[--set->descendant_count];
+    for (struct member *each = set->members; each < set->members + set->member_count; each++) {
+        if (process_pid(each->process) == pid && process_alive(each->process))
+            return each;
+    }
+    return NULL;
+}
+
+bool probe_set_shareable(const struct probe_set *set)
+{
+    return set->reach != REACH_PROCESS && set->route == ROUTE_TRACEFS &&
+           attachment_has_keeper(&set->attachments[0]);
+}
+
+static int explain_events(int err)
+{
+    return err ? host_explain(HOST_OPEN_EVENT, -err) : 0;
+}
+
+int probe_set_join(struct probe_set *set, pid_t pid)
+{
+    struct member *member;
+    int err = add_member(set, pid, &member);
+
+    if (err)
+        return err;
+    err = explain_events(renew_events(set, member));
+    for (size_t i = 0; !err && i < set->count; i++)
+        err = member_raise_semaphore(member, &set->attachments[i]);
+    if (err)
+        remove_member(set, set->member_count - 1);
+    for (size_t i = 0; err && i < set->count; i++)
+        attachment_restore_program(&set->attachments[i]);
+    return err;
+}
+
+static void forget_dead_forks(struct probe_set *set)
+{
+    for (size_t i = set->member_count; i-- > 0;) {
+        if (set->members[i].forked && !process_alive(set->members[i].process))
+            remove_member(set, i);
     }
 }
 
 /*
- * At a context switch the kernel may swap the inherited events of two related threads. When one of
- * them exits, it takes along the events that kept the probes in the other's process. Events that
- * are the child's own cannot be swapped.
+ * A child gets events of its own even if it has inherited some. At a context switch the kernel may
+ * swap the inherited events of two related threads, and the exit of one would then take the probes
+ * out of the other's process.
  */
-static void pin_probes(const struct probe_set *set, struct holdings *child)
+enum fork_coverage probe_set_forked(struct probe_set *set, pid_t child)
 {
-    for (size_t i = 0; i < set->count; i++) {
-        if (!probe_is_user(set->attachments[i].kind))
-            continue;
-        int fd = attachment_open_event(&set->attachments[i], process_pid(child->process));
-        int *slot = fd < 0 ? NULL : array_push(child->events, child->event_count);
+    enum fork_coverage coverage = set->inherits        ? FORK_INHERITED
+                                  : set->follows_forks ? FORK_PROBED_LATE
+                                                       : FORK_UNPROBED;
+    struct member *member;
 
-        if (slot)
-            *slot = fd;
-        else
-            file_close(&fd);
-    }
-}
-
-void probe_set_forked(struct probe_set *set, pid_t child)
-{
-    struct holdings holdings = {0};
-    struct semaphore copy;
-
-    if (!set->target.semaphore_count && !set->method.inherit)
-        return;
-    forget_dead_descendants(set);
-    for (size_t i = 0; i < set->descendant_count; i++) {
-        if (process_pid(set->descendants[i].process) == child)
-            return;
-    }
-    if (process_open(child, &holdings.process))
-        return;
-    if (set->method.inherit)
-        pin_probes(set, &holdings);
-    for (size_t i = 0; i < set->target.semaphore_count; i++) {
-        if (semaphore_open_copy(holdings.process, &set->target.semaphores[i].semaphore, &copy))
-            hold_semaphore(&holdings, &copy, guardian_adopt);
-    }
-    struct holdings *slot = array_push(set->descendants, set->descendant_count);
-    if (slot)
-        *slot = holdings;
-    else
-        release_descendant(&holdings);
+    if (!set->members[0].semaphore_count && !set->follows_forks)
+        return coverage;
+    forget_dead_forks(set);
+    if (find_member(set, child) || add_member(set, child, &member))
+        return coverage;
+    member->forked = true;
+    member_adopt_semaphores(member, set->members);
+    if (set->follows_forks && renew_events(set, member) && !set->inherits)
+        return FORK_UNPROBED;
+    return coverage;
 }
 
 /* Only a trial with a thread that exits could tell, and a wrong "yes" costs just a new attach. */
@@ -383,13 +439,29 @@ static bool links_have_stopped(const struct probe_set *set)
     return set->has_links && host_kernel_code() < kernel_code(6, 12, 0) && is_headless(set);
 }
 
-bool probe_set_orphaned(struct probe_set *set)
+bool probe_set_orphaned(struct probe_set *set, pid_t pid)
 {
-    if (set->lost_owners || links_have_stopped(set))
-        return true;
+    const struct member *member = find_member(set, pid);
+
     /* Inherited probes live on in the threads that were started later. */
-    return set->owners.count && !set->method.inherit &&
-           owner_threads_gone(&set->owners, set->target.process);
+    if (!member || set->inherits)
+        return false;
+    if (member == set->members && (set->lost_owners || links_have_stopped(set)))
+        return true;
+    return member->owners.count && owner_threads_gone(&member->owners, member->process);
+}
+
+int probe_set_move(struct probe_set *set, pid_t pid)
+{
+    struct member *member = find_member(set, pid);
+
+    if (!member || !member->event_count || set->has_links || set->lost_owners)
+        return -EOPNOTSUPP;
+    int err = renew_events(set, member);
+    /* Otherwise it would be tried again and again. */
+    if (err)
+        owner_threads_clear(&member->owners);
+    return explain_events(err);
 }
 
 static bool has_definition(const void *context, unsigned number)
@@ -397,7 +469,7 @@ static bool has_definition(const void *context, unsigned number)
     const struct probe_set *set = context;
 
     for (size_t i = 0; i < set->count; i++) {
-        if (set->attachments[i].definition.number == number)
+        if (set->attachments[i].held.definition == number)
             return true;
     }
     return false;
@@ -406,7 +478,7 @@ static bool has_definition(const void *context, unsigned number)
 uint64_t probe_set_missed(struct probe_set *set)
 {
     for (size_t i = 0; i < set->count; i++) {
-        if (!probe_is_user(set->attachments[i].kind) && set->attachments[i].definition.number)
+        if (!probe_is_user(set->attachments[i].held.kind) && set->attachments[i].held.definition)
             return probe_tracefs_missed(has_definition, set);
     }
     return 0;
@@ -445,6 +517,19 @@ int probe_check(struct process *process, const struct probe *probe)
     if (!err)
         semaphore_close(&semaphore);
     return err;
+}
+
+int probes_check_removal_time(size_t count)
+{
+    size_t total = attachments_slow_count() + count;
+
+    if (total <= MAX_SLOW_PROBES)
+        return 0;
+    return error_set(E2BIG,
+                     "removing %zu perf-event probes could take over a minute, and hold up other "
+                     "tracers meanwhile; name fewer functions or processes, for at most %d probes "
+                     "(timing a function takes one at its entry and one at each return)",
+                     total, MAX_SLOW_PROBES);
 }
 
 void probes_shutdown(void)

@@ -92,7 +92,7 @@ int probe_tracefs_claim(void)
 
 int probe_tracefs_define(const struct probe_definition *definition, int file_fd)
 {
-    bool returns = definition->kind == PROBE_USER_RETURN || definition->kind == PROBE_KERNEL_RETURN;
+    bool returns = definition->kind == PROBE_KERNEL_RETURN;
     char line[LINE_SIZE], place[PROBE_SYMBOL_SIZE], maxactive[16] = "", semaphore[32] = "";
 
     if (definition->maxactive)

@@ -68,7 +68,7 @@ int trap_cost_measure(struct trap_cost *cost)
     /* They are none of the probes that the user asked for. */
     log_set_verbose(false);
     if (!err)
-        err = probe_set_open(cost->self, false, &cost->probes);
+        err = probe_set_open(cost->self, REACH_PROCESS, 2, &cost->probes);
     if (!err)
         err = probe_own(cost, trap_emulated);
     if (!err)

@@ -90,8 +90,8 @@ def test_main_thread_exits_meanwhile(lab, heir):
     target.go("exit-main")
     outlives = lab.kernel >= (6, 12) or (lab.kernel < (4, 17) and heir == "older")
     if not outlives:
-        wait_until(lambda: tracer.stderr.text.count("debug: uprobe") >= 4, "new probes")
-        wait_until(lambda: semaphore(target) == 1, "the semaphore")
+        tracer.expect("has its probes again")
+        assert semaphore(target) == 1
     target.go()
     result = tracer.stop()
     assert result.calls() == {"take_step": 2 * STEPS, "subject:step": 2 * STEPS}

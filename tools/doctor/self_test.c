@@ -131,7 +131,7 @@ static int attach(struct self_test *test)
     struct probe probe = {.kind = PROBE_USER, .file_fd = -1, .program_fd = -1};
     int err = maps_open(&test->maps);
 
-    err = err ?: probe_set_open(test->child, false, &test->probes);
+    err = err ?: probe_set_open(test->child, REACH_PROCESS, 1, &test->probes);
     if (!err) {
         probe.attach_type = settings.attach_type = probe_set_attach_type(test->probes, probe.kind);
         probe.program_fd = program_load(test->maps, &settings, &site, SITE_ID);
