@@ -1,7 +1,8 @@
 /* What a Go program says about itself, stripped or not: its version and its pclntab. */
 #pragma once
 
-#include "symbolize/elf/elf_file.h"
+#include "symbolize/elf/code_tables.h"
+#include "symbolize/go/layout.h"
 
 /* The releases whose run-time structures are known. Names work for others too. */
 #define GO_OLDEST_KNOWN 8
@@ -25,6 +26,8 @@ bool go_binary_version_known(const struct go_binary *go);
 bool go_binary_profile_guided(const struct go_binary *go);
 /* True if arguments are passed in registers and R14 holds the goroutine. */
 bool go_binary_register_abi(const struct go_binary *go);
+/* NULL unless go_binary_version_known(). */
+const struct go_layout *go_binary_layout(const struct go_binary *go);
 /* Where a goroutine keeps its id and its status, or -1 if this version's layout is unknown. */
 int go_binary_goid_offset(const struct go_binary *go);
 int go_binary_status_offset(const struct go_binary *go);
@@ -47,14 +50,14 @@ enum go_origin {
     GO_GENERATED, /* a wrapper that the toolchain made */
 };
 
-/* Where the function at this address came from. Always GO_COMPILED before Go 1.16. */
+/* Where the function at this address came from. */
 enum go_origin go_binary_origin(const struct go_binary *go, uint64_t address);
 
 /*
- * The functions that were inlined at this instruction, innermost first, without the one that holds
- * them. Returns how many names it stored; none before Go 1.9. The names are not cleaned.
+ * The source positions of this instruction: in each inlined function, innermost first, and last in
+ * the function that holds them. Returns how many it stored. capacity must not be 0.
  */
-size_t go_binary_inlined(const struct go_binary *go, uint64_t address, const char **names,
-                         size_t capacity);
+size_t go_binary_positions(const struct go_binary *go, uint64_t address,
+                           struct code_position *positions, size_t capacity);
 /* True if the function at this address has an inlined copy of the named one. */
 bool go_binary_inlines(const struct go_binary *go, uint64_t address, const char *name);

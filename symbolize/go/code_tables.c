@@ -5,8 +5,6 @@
 #include "compat/util/array.h"
 #include "symbolize/go/binary.h"
 
-#define MAX_INLINED 64
-
 /* These functions end a stack or break the usual rules, and the pclntab does not say so. */
 static const struct {
     const char *name;
@@ -61,16 +59,9 @@ static bool frame_at(struct elf_file *file, uint64_t address, struct code_frame 
 static size_t positions_at(struct elf_file *file, uint64_t address, struct code_position *positions,
                            size_t capacity)
 {
-    const struct symbol *function = function_at(file, address);
-    const char *inlined[MAX_INLINED];
+    const struct go_binary *go = go_binary_of(file);
 
-    if (!function)
-        return 0;
-    size_t count = go_binary_inlined(go_binary_of(file), address, inlined,
-                                     capacity - 1 < MAX_INLINED ? capacity - 1 : MAX_INLINED);
-    for (size_t i = 0; i <= count; i++)
-        positions[i] = (struct code_position){.function = i < count ? inlined[i] : function->name};
-    return count + 1;
+    return go ? go_binary_positions(go, address, positions, capacity) : 0;
 }
 
 const struct code_tables go_code_tables = {functions, covers, frame_at, positions_at};

@@ -12,6 +12,7 @@ enum {
     FIELD_ARGUMENTS = 4,
     FIELD_FRAME_SIZES = 12,
     FIELD_FILES = 16,
+    FIELD_LINES = 20,
     FIELD_PCDATA_COUNT = 24,
     FIELD_UNIT = 28,
     FIELDS_MIN = 32,
@@ -83,7 +84,13 @@ uint64_t go_read_pointer(struct elf_file *file, uint64_t address)
     /* Some linkers leave a position-independent program's pointers to the loader alone. */
     const struct relocation *found = elf_file_relocations(file, &count);
     found = count ? bsearch(&address, found, count, sizeof(*found), compare_relocation) : NULL;
-    return found && found->type == R_X86_64_RELATIVE ? (uint64_t)found->addend : 0;
+    if (found && found->type == R_X86_64_RELATIVE)
+        return found->addend;
+
+    /* A plugin's pointers go by name. */
+    const struct symbol *target =
+        found && found->type == R_X86_64_64 ? elf_file_export(file, found->name) : NULL;
+    return target ? target->address + found->addend : 0;
 }
 
 static int format_of(uint32_t magic)
@@ -120,7 +127,9 @@ static void find_parts(struct go_pclntab *table)
     size_t offset = table->format >= 18 ? 32 : 24;
 
     if (table->format < 16) {
-        table->names = table->values = table->functions = table->all;
+        /* The offset of the list of files follows the index of functions. */
+        table->names = table->files = table->values = table->functions = table->all;
+        table->units = bytes_from(table->all, bytes_u32(table->all, 16 + 16 * table->count + 8));
         return;
     }
     for (size_t i = 0; i < ARRAY_SIZE(parts); i++, offset += 8)
@@ -242,15 +251,21 @@ const char *go_function_name(const struct go_pclntab *table, const struct go_fun
     return bytes_string(table->names, bytes_u32(function->fields, FIELD_NAME));
 }
 
-const char *go_function_file(const struct go_pclntab *table, const struct go_function *function)
+static const char *file_name(const struct go_pclntab *table, const struct go_function *function,
+                             int32_t file)
 {
-    int32_t file =
-        value_at(table, function, bytes_u32(function->fields, FIELD_FILES), function->entry);
-    uint64_t unit = bytes_u32(function->fields, FIELD_UNIT);
+    uint64_t first = table->format >= 16 ? bytes_u32(function->fields, FIELD_UNIT) : 0;
 
     if (file < 0)
         return NULL;
-    return bytes_string(table->files, bytes_u32(table->units, (unit + file) * sizeof(uint32_t)));
+    return bytes_string(table->files, bytes_u32(table->units, (first + file) * sizeof(uint32_t)));
+}
+
+const char *go_function_file(const struct go_pclntab *table, const struct go_function *function,
+                             uint64_t address)
+{
+    return file_name(table, function,
+                     value_at(table, function, bytes_u32(function->fields, FIELD_FILES), address));
 }
 
 uint64_t go_function_size(const struct go_pclntab *table, const struct go_function *function)
@@ -281,8 +296,11 @@ struct inlining {
     uint8_t slots, funcdata_count; /* in the record: pcdata slots, which funcdata slots follow */
     uint8_t index_slot, tree_slot;
     uint8_t node_size, node_name;
-    /* Otherwise a node starts with its caller's index. */
-    bool caller_by_address; /* the offset of an instruction of the caller follows the name */
+    /*
+     * True if the name is followed by the offset of an instruction that has the call's position.
+     * Otherwise a node starts with its caller's index, and the call's file and line.
+     */
+    bool caller_by_address;
 };
 
 static const struct inlining inlinings[] = {
@@ -345,28 +363,43 @@ static const char *tree_name(const struct go_pclntab *table, const struct inline
     return bytes_string(table->names, tree_field(tree, index, tree->layout->node_name));
 }
 
-size_t go_function_inlined(const struct go_pclntab *table, const struct go_function *function,
-                           uint64_t address, const char **names, size_t capacity)
+static struct code_position position_at(const struct go_pclntab *table,
+                                        const struct go_function *function, uint64_t address)
+{
+    int32_t line = value_at(table, function, bytes_u32(function->fields, FIELD_LINES), address);
+
+    return (struct code_position){.file = go_function_file(table, function, address),
+                                  .line = line > 0 ? line : 0};
+}
+
+size_t go_function_positions(const struct go_pclntab *table, const struct go_function *function,
+                             uint64_t address, struct code_position *positions, size_t capacity)
 {
     struct inline_tree tree;
+    struct code_position here = position_at(table, function, address);
+    int32_t index =
+        tree_open(&tree, table, function) ? value_at(table, function, tree.indexes, address) : -1;
     size_t count = 0;
 
-    if (!tree_open(&tree, table, function))
-        return 0;
-
-    int32_t index = value_at(table, function, tree.indexes, address);
-    while (index >= 0 && count < capacity && (names[count] = tree_name(table, &tree, index))) {
+    while (index >= 0 && (here.function = tree_name(table, &tree, index))) {
         int32_t caller = (int32_t)tree_field(&tree, index, 0);
 
+        if (count + 1 < capacity)
+            positions[count++] = here;
         if (tree.layout->caller_by_address) {
             address = function->entry + tree_field(&tree, index, tree.layout->node_name + 4);
             caller = value_at(table, function, tree.indexes, address);
+            here = position_at(table, function, address);
+        } else {
+            here.file = file_name(table, function, (int32_t)tree_field(&tree, index, 4));
+            here.line = tree_field(&tree, index, 8);
         }
-        count++;
         /* Callers come first in the tree, so a damaged one cannot lead in a circle. */
         index = caller < index ? caller : -1;
     }
-    return count;
+    here.function = go_function_name(table, function);
+    positions[count] = here;
+    return count + 1;
 }
 
 /* Every node has an instruction of its own, if only the one that marks its callee's position. */

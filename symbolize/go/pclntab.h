@@ -1,7 +1,7 @@
 /* Go's table of functions, in each of its four formats. Every offset in it is untrusted. */
 #pragma once
 
-#include "symbolize/elf/elf_file.h"
+#include "symbolize/elf/code_tables.h"
 
 struct go_bytes {
     const uint8_t *start;
@@ -36,16 +36,18 @@ uint64_t go_pclntab_address(const struct go_pclntab *table, const uint8_t *byte)
 bool go_pclntab_function(const struct go_pclntab *table, size_t index,
                          struct go_function *function);
 
-/* NULL if the record is damaged, as is the source file before format 16. */
+/* NULL if the record is damaged. */
 const char *go_function_name(const struct go_pclntab *table, const struct go_function *function);
-const char *go_function_file(const struct go_pclntab *table, const struct go_function *function);
+const char *go_function_file(const struct go_pclntab *table, const struct go_function *function,
+ uint64_t address);
 /* Its length without padding; 0 if it has no table of frame sizes, and so is not Go's. */
 uint64_t go_function_size(const struct go_pclntab *table, const struct go_function *function);
 /* Each is negative if unknown. */
 int32_t go_function_argument_size(const struct go_function *function);
 int32_t go_function_frame_size(const struct go_pclntab *table, const struct go_function *function,
                                uint64_t address);
-size_t go_function_inlined(const struct go_pclntab *table, const struct go_function *function,
-                           uint64_t address, const char **names, size_t capacity);
+/* See go_binary_positions(). */
+size_t go_function_positions(const struct go_pclntab *table, const struct go_function *function,
+                             uint64_t address, struct code_position *positions, size_t capacity);
 bool go_function_inlines(const struct go_pclntab *table, const struct go_function *function,
                          const char *name);

@@ -4,6 +4,7 @@
 
 #include "compat/util/array.h"
 #include "symbolize/go/binary.h"
+#include "symbolize/go/variables.h"
 #include "symbolize/space/languages.h"
 #include "tests/fixtures/go/image.h"
 #include "tests/unit/suite.h"
@@ -53,7 +54,7 @@ static void check_function(const struct go_binary *go, uint64_t entry,
 {
     const struct symbol *function = go_binary_function(go, written->name);
     uint64_t body = entry + IMAGE_PROLOGUE, end = entry + written->size;
-    const char *names[4];
+    struct code_position at[4];
     uint32_t arguments;
 
     ck_assert_ptr_nonnull(function);
@@ -66,10 +67,12 @@ static void check_function(const struct go_binary *go, uint64_t entry,
     ck_assert_uint_eq(arguments, written->arguments);
     if (go_binary_version(go) < 9)
         return;
-    ck_assert_uint_eq(go_binary_inlined(go, body - 1, names, ARRAY_SIZE(names)), 0);
-    ck_assert_uint_eq(go_binary_inlined(go, body, names, 1), 1);
-    ck_assert_uint_eq(go_binary_inlined(go, body, names, ARRAY_SIZE(names)), 2);
-    ck_assert(strcmp(names[0], "inner") == 0 && strcmp(names[1], "outer") == 0);
+    ck_assert_uint_eq(go_binary_positions(go, body - 1, at, ARRAY_SIZE(at)), 1);
+    ck_assert_uint_eq(go_binary_positions(go, body, at, 1), 1);
+    ck_assert_str_eq(at[0].function, written->name);
+    ck_assert_uint_eq(go_binary_positions(go, body, at, ARRAY_SIZE(at)), 3);
+    ck_assert(strcmp(at[0].function, "inner") == 0 && strcmp(at[1].function, "outer") == 0);
+    ck_assert_str_eq(at[2].function, written->name);
     ck_assert(go_binary_inlines(go, entry, "outer") && !go_binary_inlines(go, entry, "other"));
 }
 
@@ -183,13 +186,13 @@ START_TEST(damage_never_gives_a_function_outside_the_file)
         const struct go_binary *go = go_binary_of(file);
         const struct symbol *functions = go ? go_binary_functions(go, &count) : NULL;
         for (size_t i = 0; i < count; i++) {
-            const char *names[4];
+            struct code_position positions[4];
 
             ck_assert(functions[i].address >= end && functions[i].name[0]);
             end = functions[i].address + functions[i].size;
             ck_assert(end <= IMAGE_BASE + size);
             for (uint64_t address = functions[i].address; address < end; address++)
-                go_binary_inlined(go, address, names, ARRAY_SIZE(names));
+                go_binary_positions(go, address, positions, ARRAY_SIZE(positions));
         }
         *(go ? &opened : &refused) += 1;
         elf_file_close(file);
@@ -256,6 +259,19 @@ START_TEST(stripped_builds_tell_their_functions_apart)
     }
 }
 
+START_TEST(variables_are_found_where_the_symbol_table_has_them)
+{
+    struct elf_file *file = open_program(WORKLOAD "plain");
+    const struct symbol *controller = elf_file_symbol(file, "runtime.gcController");
+
+    ck_assert_uint_eq(go_find_sampling_rate(file),
+                      elf_file_symbol(file, "runtime.MemProfileRate")->address);
+    ck_assert_uint_eq(go_find_sweeper(file), elf_file_symbol(file, "runtime.sweep")->address + 8);
+    ck_assert_uint_eq(go_find_goroutines(file), elf_file_symbol(file, "runtime.allgs")->address);
+    ck_assert_uint_lt(go_find_mark_times(file) - controller->address, controller->size);
+    elf_file_close(file);
+}
+
 START_TEST(a_c_program_is_not_taken_for_go)
 {
     struct elf_file *file = open_program("/proc/self/exe");
@@ -270,4 +286,4 @@ SUITE_MAIN("go_binary", random_tables_of_every_release_read_back,
            a_table_with_no_known_start_of_text_is_refused,
            damage_never_gives_a_function_outside_the_file,
            a_real_table_agrees_with_the_symbol_table, stripped_builds_tell_their_functions_apart,
-           a_c_program_is_not_taken_for_go)
+           variables_are_found_where_the_symbol_table_has_them, a_c_program_is_not_taken_for_go)

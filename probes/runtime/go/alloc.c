@@ -1,4 +1,4 @@
-/* Sites that see each of a Go program's allocations exactly once. */
+/* Plans Go's allocation probes. The sites in this file see each allocation exactly once. */
 #include <ctype.h>
 
 #include "compat/util/array.h"
@@ -7,6 +7,7 @@
 #include "probes/runtime/go/go.h"
 
 #define MALLOCGC "runtime.mallocgc"
+#define TINY_BLOCK 16
 
 /*
  * Since Go 1.24, mallocgc only chooses among these. They are probed in its place where a
@@ -23,7 +24,7 @@ static bool is_allocator(const char *name)
 }
 
 /* Such as mallocgcSmallNoScanSC7 or mallocgcTinySize4, but no closure of theirs. */
-static bool go_allocator_is_specialised(const char *name)
+static bool allocator_is_specialised(const char *name)
 {
     return is_allocator(name) && !strchr(name + strlen(MALLOCGC), '.') &&
            isdigit((unsigned char)name[strlen(name) - 1]);
@@ -37,24 +38,23 @@ static bool is_general(const char *name)
     return false;
 }
 
-static const struct symbol *go_find_inlined_allocator(const struct go_state *go, const char **name)
+static const struct symbol *find_inlined_allocator(const struct go_copy *go, const char **name)
 {
     for (size_t i = 0; i < ARRAY_SIZE(general_allocators); i++) {
         const struct symbol *inliner = go_find_inliner(go, general_allocators[i], NULL);
 
-        if (name)
-            *name = general_allocators[i];
+        *name = general_allocators[i];
         if (inliner)
             return inliner;
     }
     return NULL;
 }
 
-static int plan_allocator(const struct go_state *go, struct plan *plan,
+static int plan_allocator(const struct go_copy *go, struct plan *plan,
                           const struct symbol *function)
 {
     struct site *site;
-    int error = function_plan_entry(plan, go->module, function, 1, &site);
+    int error = function_plan_entry(plan, &go->module, function, 1, &site);
 
     if (error)
         return error;
@@ -68,22 +68,22 @@ static int plan_allocator(const struct go_state *go, struct plan *plan,
         site->filters[1] = (struct site_filter){size, 0, 0};
     /* A tiny request gets here only through a tiny allocator, which has counted it. */
     if (strstr(function->name, "NoScanSC"))
-        site->filters[1] = (struct site_filter){size, 0, GO_TINY_BLOCK - 1};
+        site->filters[1] = (struct site_filter){size, 0, TINY_BLOCK - 1};
     return 0;
 }
 
-static bool go_has_specialised_allocators(const struct go_state *go)
+static bool has_specialised_allocators(const struct go_copy *go)
 {
     size_t count;
     const struct symbol *functions = go_binary_functions(go->binary, &count);
 
     for (size_t i = 0; i < count; i++)
-        if (go_allocator_is_specialised(functions[i].name))
+        if (allocator_is_specialised(functions[i].name))
             return true;
     return false;
 }
 
-static int plan_every_allocation(const struct go_state *go, struct plan *plan)
+static int plan_every_allocation(const struct go_copy *go, struct plan *plan)
 {
     size_t count;
     const struct symbol *functions = go_binary_functions(go->binary, &count), *mallocgc;
@@ -91,41 +91,66 @@ static int plan_every_allocation(const struct go_state *go, struct plan *plan)
     const char *inlined = MALLOCGC;
     int error = 0;
 
-    if (!inliner && !go_has_specialised_allocators(go)) {
+    if (!inliner && !has_specialised_allocators(go)) {
         error = go_find(go, MALLOCGC, &mallocgc);
         return error ? error : plan_allocator(go, plan, mallocgc);
     }
-    if (go_binary_version(go->binary) >= 24)
-        inliner = go_find_inlined_allocator(go, &inlined);
+    if (go_version(go) >= 24)
+        inliner = find_inlined_allocator(go, &inlined);
     if (inliner)
         return error_set(ENOTSUP,
                          "%s has %s inlined into %s, where its allocations cannot be counted; "
                          "leave out -s for an estimate, or build with -pgo=off",
-                         go->module->path, inlined, inliner->name);
+                         go->module.path, inlined, inliner->name);
     for (size_t i = 0; i < count && !error; i++) {
         const char *name = functions[i].name;
 
-        if (is_allocator(name) && (is_general(name) || go_allocator_is_specialised(name)) &&
+        if (is_allocator(name) && (is_general(name) || allocator_is_specialised(name)) &&
             go_binary_origin(go->binary, functions[i].address) != GO_GENERATED)
             error = plan_allocator(go, plan, &functions[i]);
     }
     return error;
 }
 
+static int plan_all_samples(const struct go_state *state, struct process *process,
+                            struct plan *plan)
+{
+    size_t before = plan->count;
+    int error = 0;
+
+    for (size_t i = 0; i < state->count && !error; i++)
+        error = go_plan_samples(&state->copies[i], process, plan);
+    if (error)
+        plan->count = before;
+    return error;
+}
+
 int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                   struct alloc_method *method, struct plan *plan)
 {
-    struct go_state *go;
-    int error = go_state_get(tracee, &go);
+    struct go_state *state;
+    int error = go_state_open(tracee, &state);
 
     if (error)
         return error;
-    method->frame_pointers = go_binary_version(go->binary) >= 7;
-    (void)request;
-    if (go_binary_version(go->binary) > GO_NEWEST_KNOWN)
-        log_warning("Go 1.%d is newer than this oldtrace: any new way to allocate is not seen",
-                    go_binary_version(go->binary));
+    method->frame_pointers = go_binary_version(state->copies[0].binary) >= 7;
+    if (!request->exact) {
+        error = plan_all_samples(state, tracee->process, plan);
+        method->estimated = !error;
+        method->how = "from the Go runtime's own samples";
+        if (error != -ENOTSUP)
+            return error;
+        log_note("%s, so every allocation is probed", error_text());
+        error = 0;
+    }
     method->sample_bytes = true;
     method->how = "at the allocator's entry";
-    return plan_every_allocation(go, plan);
+    for (const struct go_copy *go = state->copies; go < state->copies + state->count && !error;
+         go++) {
+        if (go_version(go) > GO_NEWEST_KNOWN)
+            log_warning("Go 1.%d is newer than this oldtrace: any new way to allocate is not seen",
+                        go_version(go));
+        error = plan_every_allocation(go, plan);
+    }
+    return error;
 }

@@ -3,32 +3,75 @@
 
 #include <stdlib.h>
 
+#include "compat/util/array.h"
 #include "compat/util/error.h"
 
-int go_state_get(struct tracee *tracee, struct go_state **state)
+static bool go_detect(const struct module *module)
 {
-    const struct go_binary *binary = go_binary_of(tracee->module.file);
+    return go_binary_suspected(module->file);
+}
+
+/* A program that is linked with -linkshared has Go code, but leaves the runtime to a library. */
+static bool holds_runtime(const struct module *module)
+{
+    return go_detect(module) && !elf_file_imports(module->file, "runtime.morestack_noctxt");
+}
+
+static int add_copy(struct go_state *state, const struct module *module)
+{
+    const struct go_binary *binary = go_binary_of(module->file);
 
     if (!binary)
         return error_set(ENOEXEC,
                          "cannot read the table of Go functions in %s: it is damaged, obfuscated "
                          "or from a Go newer than 1.%d; trace a plain build, or update oldtrace",
-                         tracee->module.path, GO_NEWEST_KNOWN);
-    if (!tracee->state)
-        tracee->state = calloc(1, sizeof(**state));
-    if (!tracee->state)
+                         module->path, GO_NEWEST_KNOWN);
+
+    struct go_copy *copy = array_push(state->copies, state->count);
+    if (!copy)
         return error_no_memory();
-    *state = tracee->state;
-    (*state)->module = &tracee->module;
-    (*state)->binary = binary;
-    log_verbose("%s was built by Go 1.%d%s", tracee->module.path, go_binary_version(binary),
+    *copy = (struct go_copy){.module = *module, .binary = binary};
+    log_verbose("%s was built by Go 1.%d%s", module->path, go_binary_version(binary),
                 go_binary_version_known(binary) ? "" : ", or another release that is not known");
     return 0;
 }
 
-static bool go_detect(const struct module *module)
+/* Plugins and their host export the runtime's variables, and the loader picks the first one's. */
+static void find_hosts(struct go_state *state)
 {
-    return go_binary_suspected(module->file);
+    struct go_copy *first_exporter = NULL;
+
+    for (struct go_copy *copy = state->copies; copy < state->copies + state->count; copy++) {
+        bool exports = elf_file_export(copy->module.file, "runtime.allgs");
+
+        if (exports && !first_exporter)
+            first_exporter = copy;
+        copy->host = exports ? first_exporter : copy;
+    }
+}
+
+int go_state_open(struct tracee *tracee, struct go_state **state)
+{
+    const struct module *module;
+    int error = 0;
+
+    *state = tracee->state = calloc(1, sizeof(**state));
+    if (!*state)
+        return error_no_memory();
+    for (size_t i = 0; !error && tracee->space && (module = space_module(tracee->space, i)); i++) {
+        if (holds_runtime(module))
+            error = add_copy(*state, module);
+    }
+    if (!error && !(*state)->count)
+        error = add_copy(*state, &tracee->module);
+    find_hosts(*state);
+    return error;
+}
+
+struct operand go_variable(const struct go_copy *go, const struct site *site, uint64_t address)
+{
+    return operand_global(site->at.address, address + go->host->module.bias - go->module.bias,
+                          sizeof(uint64_t));
 }
 
 static const char *go_explain_silence(struct tracee *tracee, enum activity activity)
@@ -36,7 +79,7 @@ static const char *go_explain_silence(struct tracee *tracee, enum activity activ
     const char *target = tracee->process ? process_getenv(tracee->process, "GOGC") : NULL;
 
     if (activity == ACTIVITY_ALLOC)
-        return "the program allocated nothing, or too little to need a new span; trace it under "
+        return "the program allocated nothing, or too little to be sampled; trace it under "
                "load, or see every allocation with -s 1";
     if (activity != ACTIVITY_GC)
         return NULL;
@@ -49,7 +92,11 @@ static const char *go_explain_silence(struct tracee *tracee, enum activity activ
 
 static void go_release(struct tracee *tracee)
 {
-    free(tracee->state);
+    struct go_state *state = tracee->state;
+
+    if (state)
+        free(state->copies);
+    free(state);
     tracee->state = NULL;
 }
 
@@ -60,6 +107,8 @@ const struct runtime runtime_go = {
     .plan_gc = go_plan_gc,
     .plan_alloc = go_plan_alloc,
     .decode_gc = go_decode_gc,
+    .gc_cpu_time = go_gc_cpu_time,
+    .new_estimator = go_new_estimator,
     .explain_silence = go_explain_silence,
     .release = go_release,
 };
