@@ -1,25 +1,75 @@
-/* Samples allocations, and sums them by stack or sends them with a copy of the stack. */
+/*
+ * Records an allocation, in one of three ways:
+ *
+ * - With PARAM_WALK_FRAMES, it walks the frame pointers and adds to that stack's aggregate.
+ * - Otherwise, or if a map is full, it sends a record with a copy of the stack.
+ * - If the ring has no room for that, it adds to an aggregate without a stack, so that the totals
+ *   stay right.
+ */
+#include "bpfobj/aggregate.h"
+#include "bpfobj/script_start.h"
 #include "bpfobj/strings.h"
-#include "bpfobj/tally.h"
 #include "bpfobj/window.h"
 
 #define ARG_SIZE (OPERAND_ARG + 0)
 #define ARG_FACTOR (OPERAND_ARG + 1)
 #define ARG_KIND (OPERAND_ARG + 2)
 #define ARG_EXTRA (OPERAND_ARG + 3)
-#define MAX_DOUBLINGS 24
 
-/* What one recorded allocation stands for. */
-struct weight {
-    uint64_t objects, bytes, extra;
-    uint64_t kind;
+/* The mean size is a moving average over about this many allocations. */
+#define MEAN_WINDOW 4096
+/* Sampling takes larger allocations to be this large, so that its arithmetic cannot overflow. */
+#define MAX_SAMPLED_SIZE (1ULL << 40)
+/* The resolution of a size's ratio to the mean. */
+#define RATIO_UNIT 256
+
+struct request {
+    uint64_t bytes, kind;
+    struct chance chance;
 };
 
-INLINE uint64_t backlog_of(const struct hit_context *hit)
+INLINE struct state_key forwarded_key(const struct hit_context *hit)
 {
-    uint64_t sent = hit->counters->value[COUNTER_SENT], consumed = hit->control->consumed;
+    return thread_key(hit, LABEL_FORWARDED);
+}
 
-    return sent > consumed ? sent - consumed : 0;
+/* True if the request has come from another entry point of the allocator, which counted it. */
+INLINE int is_forwarded(const struct hit_context *hit)
+{
+    if (param(PARAM_JUMPED_TO)) {
+        struct state_key key = forwarded_key(hit);
+
+        if (map_lookup(MAP_SCOPES, &key) && map_delete(MAP_SCOPES, &key) == 0)
+            return 1;
+    }
+    if (!param(PARAM_INNER_CALLER))
+        return 0;
+
+    uint64_t caller = operand(hit->context, OPERAND_RETURN_ADDRESS);
+    caller -= ((const struct registers *)hit->context)->value[CPU_IP];
+    UNROLL
+    for (int i = 0; i < MAX_INNER_CALLERS; i++) {
+        if (param(PARAM_INNER_CALLER + i) && caller == param(PARAM_INNER_CALLER + i))
+            return 1;
+    }
+    return 0;
+}
+
+/* False if a request of this size allocates nothing. */
+INLINE int read_size(void *context, uint64_t *bytes)
+{
+    uint64_t size = operand(context, ARG_SIZE);
+    uint64_t limit = param(PARAM_MAX_SIZE);
+
+    if (has_operand(ARG_FACTOR)) {
+        uint64_t factor = operand(context, ARG_FACTOR);
+
+        if (factor && size > limit / factor)
+            return 0;
+        size *= factor;
+    }
+    *bytes = size;
+    return size <= limit && size >= param(PARAM_MIN_SIZE);
 }
 
 INLINE uint64_t random_next(struct counters *counters)
@@ -28,9 +78,8 @@ INLINE uint64_t random_next(struct counters *counters)
     return hash_add(hash_add(0, counters->random), 0) >> 8;
 }
 
-/* One in each block of N, at a random place in it, so that a periodic program cannot hide a site.
- */
-INLINE int sample_by_count(struct counters *counters, struct weight *weight)
+/* Picks one in each block of N. Its place is random, so that a periodic program hides no site. */
+INLINE int sample_one_in_n(struct counters *counters)
 {
     uint64_t left = counters->block_left;
 
@@ -39,55 +88,49 @@ INLINE int sample_by_count(struct counters *counters, struct weight *weight)
         counters->block_pick = random_next(counters) % left;
     }
     counters->block_left = --left;
-    if (left != counters->block_pick)
-        return 0;
-    weight->objects *= param(PARAM_SAMPLE_COUNT);
-    weight->bytes *= param(PARAM_SAMPLE_COUNT);
-    weight->extra *= param(PARAM_SAMPLE_COUNT);
-    return 1;
+    return left == counters->block_pick;
 }
 
 /*
- * Picks an allocation with the probability size / period, and weighs it by the inverse. The period
- * doubles as the ring fills, so a burst makes the estimate coarser instead of overflowing the ring.
+ * Picks an allocation with the probability (1 + size / mean size) / period. Half of the samples are
+ * thus spread evenly over objects and half over bytes, so both can be estimated well.
+ *
+ * The period doubles as the ring fills: a burst makes the estimate coarser, and loses nothing.
  */
-INLINE int sample_by_bytes(const struct hit_context *hit, struct weight *weight)
+INLINE int sample_adaptively(const struct hit_context *hit, uint64_t backlog,
+                             struct request *request)
 {
-    uint64_t doublings = backlog_of(hit) / hit->control->backlog_step;
-    uint64_t period = hit->control->period
-                      << (doublings > MAX_DOUBLINGS ? MAX_DOUBLINGS : doublings);
-    uint64_t size = weight->bytes ? weight->bytes : 1;
+    struct counters *counters = hit->counters;
+    uint64_t size = request->bytes < MAX_SAMPLED_SIZE ? request->bytes : MAX_SAMPLED_SIZE;
+    uint64_t recent = counters->recent_bytes - counters->recent_bytes / MEAN_WINDOW + size;
+    uint64_t mean = recent / MEAN_WINDOW + 1;
 
-    if (size >= period)
-        return 1;
-    if (random_next(hit->counters) % period >= size)
-        return 0;
-    weight->objects = weight->objects * period / size;
-    weight->bytes = weight->bytes ? period : 0;
-    weight->extra = weight->extra * period / size;
-    return 1;
+    counters->recent_bytes = recent;
+    request->chance.in = RATIO_UNIT + size * RATIO_UNIT / mean;
+    request->chance.of = RATIO_UNIT * hit->control->period << backlog / hit->control->backlog_step;
+    return random_next(counters) % request->chance.of < request->chance.in;
 }
 
-INLINE struct aggregate_key alloc_key(const struct hit_context *hit, const struct weight *weight,
-                                      uint64_t string, const struct walk *walk)
+INLINE struct aggregate_key alloc_key(const struct hit_context *hit, const struct request *request,
+                                      const struct walk *walk)
 {
     struct aggregate_key key = aggregate_key_for(hit, hit->site);
 
     key.detail = walk->truncated;
-    key.parts[0] = string;
-    key.parts[1] = weight->kind;
-    key.parts[2] = walk->hash;
+    key.parts[PART_KIND] = request->kind;
+    key.parts[PART_STACK] = walk->hash;
     return key;
 }
 
-/* A stack that has a sum is stored already, and needs only its hash. NULL if a map is full. */
-INLINE struct aggregate *alloc_find_aggregate(const struct hit_context *hit,
-                                              const struct weight *weight, uint64_t string)
+/* The aggregate of the present stack, or NULL if a map is full. */
+INLINE struct aggregate *aggregate_of_stack(const struct hit_context *hit,
+                                            const struct request *request)
 {
     struct walk walk;
 
+    /* A stack that has an aggregate is stored already, so its hash is all that is needed. */
     if (param(PARAM_STACK_WINDOW) && window_walk(hit, &walk)) {
-        struct aggregate_key key = alloc_key(hit, weight, string, &walk);
+        struct aggregate_key key = alloc_key(hit, request, &walk);
         struct aggregate *aggregate = map_lookup(MAP_AGGREGATES, &key);
 
         if (aggregate)
@@ -95,55 +138,96 @@ INLINE struct aggregate *alloc_find_aggregate(const struct hit_context *hit,
     }
     if (!walk_stack(hit, &walk))
         return 0;
-    struct aggregate_key key = alloc_key(hit, weight, string, &walk);
-    return aggregate_find(&key);
+    struct aggregate_key key = alloc_key(hit, request, &walk);
+    return aggregate_find(MAP_AGGREGATES, &key);
 }
 
-/* False if a map is full. */
-INLINE int alloc_aggregate(const struct hit_context *hit, const struct weight *weight,
-                           uint64_t string)
+INLINE void add_request(const struct hit_context *hit, struct aggregate *aggregate, uint64_t bytes)
 {
-    struct aggregate *aggregate = alloc_find_aggregate(hit, weight, string);
+    atomic_add(aggregate, fields[FIELD_OBJECTS], 1);
+    atomic_add(aggregate, fields[FIELD_BYTES], bytes);
+    if (has_operand(ARG_EXTRA))
+        atomic_add(aggregate, fields[FIELD_EXTRA], operand(hit->context, ARG_EXTRA));
+    if (param(PARAM_SAMPLE_COUNT)) {
+        uint64_t units = bytes / LARGE_SQUARE_UNIT;
 
-    if (!aggregate)
-        return 0;
+        if (bytes < LARGE_SQUARE_FROM)
+            atomic_add(aggregate, fields[FIELD_SQUARES], bytes * bytes);
+        else
+            atomic_add(aggregate, fields[FIELD_LARGE_SQUARES], units * units);
+    }
     if (operand(hit->context, OPERAND_FAULTS))
         hit_count(hit, COUNTER_UNREADABLE);
-    atomic_add(aggregate, fields[FIELD_OBJECTS], weight->objects);
-    atomic_add(aggregate, fields[FIELD_BYTES], weight->bytes);
-    if (has_operand(ARG_EXTRA))
-        atomic_add(aggregate, fields[FIELD_EXTRA], weight->extra);
     hit_count(hit, COUNTER_AGGREGATED);
-    return 1;
+}
+
+INLINE void add_without_stack(const struct hit_context *hit, const struct request *request)
+{
+    struct aggregate_key key = alloc_key(hit, request, &(struct walk){0});
+    struct aggregate *aggregate = aggregate_find(MAP_STACKLESS, &key);
+
+    if (!aggregate) {
+        hit_count(hit, COUNTER_MAP_FULL);
+        return;
+    }
+    add_request(hit, aggregate, request->bytes);
+    hit_count(hit, COUNTER_STACKLESS);
+}
+
+/* Whether to send a record. If not, the request has been dealt with. */
+INLINE int should_send(const struct hit_context *hit, struct request *request)
+{
+    uint64_t sent = hit->counters->value[COUNTER_SENT], consumed = hit->control->consumed;
+    uint64_t backlog = sent > consumed ? sent - consumed : 0;
+
+    if (param(PARAM_KEEP_TOTALS) && backlog >= hit->control->backlog_limit) {
+        add_without_stack(hit, request);
+        return 0;
+    }
+    return !param(PARAM_SAMPLE_ADAPTIVELY) || sample_adaptively(hit, backlog, request);
 }
 
 PROGRAM("kprobe", alloc)
+{
+    struct request request = {.chance = {1, 1}};
+    struct hit_context hit;
+
+    if (!hit_begin(&hit, context) || is_forwarded(&hit) || !read_size(context, &request.bytes))
+        return 0;
+    if (param(PARAM_SAMPLE_COUNT) && !sample_one_in_n(hit.counters))
+        return 0;
+    request.kind = operand(context, ARG_KIND);
+    if (param(PARAM_WALK_FRAMES)) {
+        struct aggregate *aggregate = aggregate_of_stack(&hit, &request);
+
+        if (aggregate) {
+            add_request(&hit, aggregate, request.bytes);
+            return 0;
+        }
+    }
+    if (!should_send(&hit, &request))
+        return 0;
+
+    /* Linux 4.5 has no room for the code of both strings and a walk. */
+    uint64_t string = param(PARAM_WALK_FRAMES) ? STRING_ABSENT : string_intern(&hit, 0);
+    uint64_t second_string = param(PARAM_WALK_FRAMES) ? STRING_ABSENT : string_intern(&hit, 1);
+    struct alloc_record record = {.bytes = request.bytes, .chance = request.chance};
+    hit_fill(&hit, &record.hit, string, second_string);
+    hit_send_with_stack(&hit, &record);
+    return 0;
+}
+
+/* Notes whether this thread's next request is one that has been counted already. */
+PROGRAM("kprobe", alloc_forward)
 {
     struct hit_context hit;
 
     if (!hit_begin(&hit, context))
         return 0;
-    struct weight weight = {.objects = 1 << OBJECT_FRACTION_BITS,
-                            .bytes = operand(context, ARG_SIZE)};
-    weight.extra = operand(context, ARG_EXTRA);
-    weight.kind = operand(context, ARG_KIND);
-    if (has_operand(ARG_FACTOR))
-        weight.bytes *= operand(context, ARG_FACTOR);
-    if (param(PARAM_SAMPLE_COUNT) && !sample_by_count(hit.counters, &weight))
-        return 0;
-    if (param(PARAM_SAMPLE_BYTES) && !sample_by_bytes(&hit, &weight))
-        return 0;
-
-    uint64_t string = string_intern(&hit, 0);
-    if (param(PARAM_WALK_FRAMES) && alloc_aggregate(&hit, &weight, string))
-        return 0;
-
-    /* Sums have no room for a second text, nor has Linux 4.5 for its code beside the walk. */
-    uint64_t second_string = param(PARAM_WALK_FRAMES) ? STRING_ABSENT : string_intern(&hit, 1);
-    struct alloc_record record = {
-        .objects = weight.objects, .bytes = weight.bytes, .extra = weight.extra};
-    hit_fill(&hit, &record.hit, string, second_string);
-    record.hit.values[ARG_KIND - OPERAND_ARG] = weight.kind;
-    hit_send(&hit, MAP_STACK_OUTPUT, &record);
+    struct state_key key = forwarded_key(&hit);
+    if (operand(context, OPERAND_ARG))
+        map_replace(MAP_SCOPES, &key, &(struct scope){0});
+    else
+        map_delete(MAP_SCOPES, &key);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* Sends a site's operands and texts to user space. */
+/* Sends a site's operands and strings to user space. */
 #include "bpfobj/strings.h"
 
 PROGRAM("kprobe", emit)

@@ -1,69 +1,66 @@
 /*
- * Times native, Go and kernel functions. An entry and its return pair by where the return address
- * is, which survives recursion, exceptions and swapped stacks. Go moves its stacks, so there the
- * place is a goroutine and a distance from the top of its stack.
+ * Times native, Go and kernel functions. An entry and its return are paired by the position of the
+ * return address on the stack, which survives recursion, exceptions and swapped stacks. Go moves
+ * its stacks, so there the key is the goroutine and a distance from the top of its stack.
  */
-#include "bpfobj/tally.h"
+#include "bpfobj/script_start.h"
+#include "bpfobj/timing.h"
 
 #define GOROUTINE_STACK_TOP 8
 #define PAGE_OFFSET_MASK 0xfff
 
-INLINE struct place thread_place(const struct hit_context *hit, uint32_t label)
+INLINE struct state_key coroutine_key(const struct hit_context *hit, uint64_t coroutine)
 {
-    return (struct place){.tgid = hit->tgid, .label = label, .owner = hit->tid};
+    return (struct state_key){.tgid = hit->tgid, .label = LABEL_THREAD, .owner = coroutine};
 }
 
-INLINE struct place coroutine_place(const struct hit_context *hit, uint64_t coroutine)
+INLINE void binding_note(const struct state_key *key, uint64_t id, const int create)
 {
-    return (struct place){.tgid = hit->tgid, .label = LABEL_THREAD, .owner = coroutine};
-}
-
-INLINE void partner_note(const struct place *place, uint64_t id, const int create)
-{
-    struct partner *known = map_lookup(MAP_SCOPES, place);
+    struct binding *known = map_lookup(MAP_SCOPES, key);
 
     if (!known && create) {
-        struct partner first = {.id = id};
+        struct binding first = {.id = id};
 
-        map_insert(MAP_SCOPES, place, &first);
+        map_insert(MAP_SCOPES, key, &first);
     } else if (known && known->id != id) {
         known->id = id;
         known->since_ns = helper_time_ns();
     }
 }
 
-INLINE uint64_t partner_since(const struct place *place)
+INLINE uint64_t binding_since(const struct state_key *key)
 {
-    struct partner *known = map_lookup(MAP_SCOPES, place);
+    struct binding *known = map_lookup(MAP_SCOPES, key);
 
     return known ? known->since_ns : ~0ULL;
 }
 
 /*
- * Go before 1.17 keeps the goroutine in thread-local storage, which BPF cannot find. And a thread's
- * time on a CPU is a goroutine's only while the two have no other partner.
+ * Each thread's goroutine is noted for two reasons. Go before 1.17 keeps it in thread-local
+ * storage, which BPF cannot find. And a thread's CPU time counts for a goroutine only if the
+ * goroutine stayed on that thread and no other goroutine ran there.
  */
 INLINE void coroutine_note(const struct hit_context *hit, uint64_t coroutine)
 {
-    struct place place = thread_place(hit, LABEL_COROUTINE);
+    struct state_key key = thread_key(hit, LABEL_COROUTINE);
 
-    partner_note(&place, coroutine, 1);
+    binding_note(&key, coroutine, 1);
 }
 
 INLINE void thread_note(const struct hit_context *hit, uint64_t coroutine, const int create)
 {
-    struct place place = coroutine_place(hit, coroutine);
+    struct state_key key = coroutine_key(hit, coroutine);
 
-    partner_note(&place, hit->tid, create);
+    binding_note(&key, hit->tid, create);
 }
 
 INLINE uint64_t coroutine_shared_ns(const struct hit_context *hit, uint64_t coroutine)
 {
-    struct place place = thread_place(hit, LABEL_COROUTINE);
-    uint64_t thread_ns = partner_since(&place);
+    struct state_key key = thread_key(hit, LABEL_COROUTINE);
+    uint64_t thread_ns = binding_since(&key);
 
-    place = coroutine_place(hit, coroutine);
-    uint64_t coroutine_ns = partner_since(&place);
+    key = coroutine_key(hit, coroutine);
+    uint64_t coroutine_ns = binding_since(&key);
     return thread_ns > coroutine_ns ? thread_ns : coroutine_ns;
 }
 
@@ -76,29 +73,29 @@ INLINE uint64_t coroutine_find(const struct hit_context *hit)
             coroutine_note(hit, coroutine);
         return coroutine;
     }
-    struct place place = thread_place(hit, LABEL_COROUTINE);
-    struct partner *noted = map_lookup(MAP_SCOPES, &place);
+    struct state_key key = thread_key(hit, LABEL_COROUTINE);
+    struct binding *noted = map_lookup(MAP_SCOPES, &key);
     return noted ? noted->id : 0;
 }
 
 /* False if the call's goroutine is unknown. */
-INLINE int call_place(const struct hit_context *hit, struct place *place)
+INLINE int call_key(const struct hit_context *hit, struct state_key *key)
 {
-    *place = (struct place){.tgid = hit->tgid, .label = hit->label};
-    place->position = operand(hit->context, OPERAND_POSITION);
+    *key = (struct state_key){.tgid = hit->tgid, .label = hit->label};
+    key->position = operand(hit->context, OPERAND_POSITION);
     if (!param(PARAM_IN_COROUTINE))
         return 1;
-    place->owner = coroutine_find(hit);
-    if (!place->owner)
+    key->owner = coroutine_find(hit);
+    if (!key->owner)
         return 0;
-    place->position = read_word(place->owner + GOROUTINE_STACK_TOP) - place->position;
+    key->position = read_word(key->owner + GOROUTINE_STACK_TOP) - key->position;
     return 1;
 }
 
 /*
- * False if the entry at this place was left by a call that never returned. A uretprobe's
- * trampoline, which starts a page, may stand in for either address; so may the 0 of a site that
- * cannot see it.
+ * False if the entry under this key was left behind by a call that never returned. An address at
+ * the start of a page matches any other: it is the trampoline of another tracer's uretprobe, or the
+ * 0 of a site that cannot see the return address.
  */
 INLINE int call_matches(const struct hit_context *hit, uint64_t at_entry)
 {
@@ -123,64 +120,64 @@ PROGRAM("kprobe", coroutine_switch)
 PROGRAM("kprobe", function_enter)
 {
     struct hit_context hit;
-    struct place place;
+    struct state_key key;
 
     if (!hit_begin(&hit, context))
         return 0;
-    if (!call_place(&hit, &place)) {
-        tally_call(&hit, hit.label, STRING_ABSENT, STRING_ABSENT);
+    if (!call_key(&hit, &key)) {
+        count_call(&hit, hit.label, STRING_ABSENT, STRING_ABSENT);
         hit_count(&hit, COUNTER_ENTERED);
         return 0;
     }
     if (param(PARAM_REENTERS)) {
-        struct open_call *open = map_lookup(MAP_OPEN_CALLS, &place);
+        struct open_call *open = map_lookup(MAP_OPEN_CALLS, &key);
 
         if (open && call_matches(&hit, open->check))
             return 0;
     }
     if (param(PARAM_CONTINUES)) {
-        struct open_call *open = map_lookup(MAP_OPEN_CALLS, &place);
+        struct open_call *open = map_lookup(MAP_OPEN_CALLS, &key);
 
         if (open && open->continues) {
             open->continues = 0;
-            tally_call(&hit, hit.label, STRING_ABSENT, STRING_ABSENT);
+            count_call(&hit, hit.label, STRING_ABSENT, STRING_ABSENT);
             return 0;
         }
     }
-    struct open_call frame = {.owner = param(PARAM_IN_COROUTINE) ? place.owner : hit.tid,
-                              .check = operand(context, OPERAND_RETURN_ADDRESS)};
-    if (frame_open(&hit, &frame))
-        frame_start(&hit, &place, &frame);
+    struct open_call call = {.owner = param(PARAM_IN_COROUTINE) ? key.owner : hit.tid,
+                             .check = operand(context, OPERAND_RETURN_ADDRESS)};
+    if (call_open(&hit, &call))
+        call_start(&hit, &key, &call);
     return 0;
 }
 
 PROGRAM("kprobe", function_leave)
 {
     struct hit_context hit;
-    struct place place;
+    struct state_key key;
 
-    if (!hit_begin(&hit, context) || !call_place(&hit, &place))
+    if (!hit_begin(&hit, context) || !call_key(&hit, &key))
         return 0;
-    struct open_call *frame = map_lookup(MAP_OPEN_CALLS, &place);
-    if (!frame)
+    struct open_call *call = map_lookup(MAP_OPEN_CALLS, &key);
+    if (!call)
         return 0;
     if (param(PARAM_CONTINUES)) {
-        frame->continues = call_matches(&hit, frame->check);
+        call->continues = call_matches(&hit, call->check);
         return 0;
     }
-    if (call_matches(&hit, frame->check))
-        frame_close(&hit, frame, 0);
-    map_delete(MAP_OPEN_CALLS, &place);
+    if (call_matches(&hit, call->check))
+        call_close(&hit, call, 0);
+    map_delete(MAP_OPEN_CALLS, &key);
     return 0;
 }
 
 /* Inside a pid namespace, user space needs a record from a thread to learn its id. */
-INLINE void thread_greet(const struct hit_context *hit)
+INLINE void thread_send_id_mapping(const struct hit_context *hit)
 {
-    struct place place = thread_place(hit, LABEL_ID_MAPPED);
-    struct scope greeted = {0};
+    struct state_key key = thread_key(hit, LABEL_ID_MAPPED);
+    struct scope sent = {0};
 
-    if (!map_lookup(MAP_SCOPES, &place) && map_insert(MAP_SCOPES, &place, &greeted) == 0)
+    if (!map_lookup(MAP_SCOPES, &key) && map_insert(MAP_SCOPES, &key, &sent) == 0)
         hit_send_id_mapping(hit);
 }
 
@@ -188,24 +185,24 @@ PROGRAM("kprobe", slow_enter)
 {
     const struct registers *registers = context;
     struct hit_context hit;
-    struct place place;
+    struct state_key key;
 
     if (!hit_begin(&hit, context))
         return 0;
     if (param(PARAM_MAP_THREAD_IDS))
-        thread_greet(&hit);
-    if (!call_place(&hit, &place)) {
+        thread_send_id_mapping(&hit);
+    if (!call_key(&hit, &key)) {
         hit_count(&hit, COUNTER_ENTERED);
         return 0;
     }
     if (param(PARAM_REENTERS)) {
-        struct call *open = map_lookup(MAP_SLOW_CALLS, &place);
+        struct slow_entry *open = map_lookup(MAP_SLOW_CALLS, &key);
 
         if (open && call_matches(&hit, open->return_address))
             return 0;
     }
     if (param(PARAM_CONTINUES)) {
-        struct call *open = map_lookup(MAP_SLOW_CALLS, &place);
+        struct slow_entry *open = map_lookup(MAP_SLOW_CALLS, &key);
 
         if (open && open->continues) {
             open->continues = 0;
@@ -214,15 +211,15 @@ PROGRAM("kprobe", slow_enter)
     }
 
     if (param(PARAM_NOTE_THREAD))
-        thread_note(&hit, place.owner, 1);
+        thread_note(&hit, key.owner, 1);
 
-    struct call call = {.site = hit.site, .tid = hit.tid};
+    struct slow_entry call = {.site = hit.site, .tid = hit.tid};
     call.return_address = operand(context, OPERAND_RETURN_ADDRESS);
     UNROLL
     for (int i = 0; i < CALL_ARGUMENTS; i++)
         call.arguments[i] = operand(context, OPERAND_ARG + i);
     if (param(PARAM_COROUTINE_ID_OFFSET))
-        call.coroutine_id = read_word(place.owner + param(PARAM_COROUTINE_ID_OFFSET));
+        call.coroutine_id = read_word(key.owner + param(PARAM_COROUTINE_ID_OFFSET));
     UNROLL
     for (int i = CPU_R15; i <= CPU_BX; i++)
         call.registers[i] = registers->value[i];
@@ -235,15 +232,16 @@ PROGRAM("kprobe", slow_enter)
     }
 
     call.start_ns = helper_time_ns();
-    if (map_replace(MAP_SLOW_CALLS, &place, &call))
+    if (map_replace(MAP_SLOW_CALLS, &key, &call))
         hit_count(&hit, COUNTER_MAP_FULL);
     else
         hit_count(&hit, COUNTER_ENTERED);
     return 0;
 }
 
-INLINE void slow_send(const struct hit_context *hit, const struct call *call, uint64_t coroutine,
-                      uint64_t duration_ns)
+/* Deletes the entry too, because the sending may not return. */
+INLINE void slow_send(const struct hit_context *hit, const struct slow_entry *call,
+                      const struct state_key *key, uint64_t duration_ns)
 {
     struct slow_record record = {.header = hit_header(hit, hit->site),
                                  .start_ns = call->start_ns,
@@ -258,13 +256,14 @@ INLINE void slow_send(const struct hit_context *hit, const struct call *call, ui
     record.return_address = call->return_address;
     record.entry_stack = call->entry_stack;
     if (param(PARAM_NOTE_THREAD))
-        record.shared_ns = coroutine_shared_ns(hit, coroutine);
+        record.shared_ns = coroutine_shared_ns(hit, key->owner);
 
     char comm[COMM_SIZE] __attribute__((aligned(8))) = {0};
     helper_comm(comm, sizeof(comm));
     __builtin_memcpy(record.comm, comm, sizeof(comm));
+    map_delete(MAP_SLOW_CALLS, key);
     if (param(PARAM_STACKS))
-        hit_send(hit, MAP_STACK_OUTPUT, &record);
+        hit_send_with_stack(hit, &record);
     else
         hit_send(hit, MAP_OUTPUT, &record);
 }
@@ -272,11 +271,11 @@ INLINE void slow_send(const struct hit_context *hit, const struct call *call, ui
 PROGRAM("kprobe", slow_leave)
 {
     struct hit_context hit;
-    struct place place;
+    struct state_key key;
 
-    if (!hit_begin(&hit, context) || !call_place(&hit, &place))
+    if (!hit_begin(&hit, context) || !call_key(&hit, &key))
         return 0;
-    struct call *call = map_lookup(MAP_SLOW_CALLS, &place);
+    struct slow_entry *call = map_lookup(MAP_SLOW_CALLS, &key);
     if (!call)
         return 0;
     if (param(PARAM_CONTINUES)) {
@@ -288,9 +287,11 @@ PROGRAM("kprobe", slow_leave)
         hit_count(&hit, COUNTER_ABANDONED);
     } else if (call_matches(&hit, call->return_address)) {
         hit_count(&hit, COUNTER_LEFT);
-        if (duration_ns >= param(PARAM_THRESHOLD))
-            slow_send(&hit, call, place.owner, duration_ns);
+        if (duration_ns >= param(PARAM_THRESHOLD)) {
+            slow_send(&hit, call, &key, duration_ns);
+            return 0;
+        }
     }
-    map_delete(MAP_SLOW_CALLS, &place);
+    map_delete(MAP_SLOW_CALLS, &key);
     return 0;
 }

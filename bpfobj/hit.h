@@ -13,6 +13,20 @@ struct hit_context {
 
 #define hit_count(hit, counter) atomic_add((hit)->counters, value[counter], 1)
 
+INLINE struct state_key thread_key(const struct hit_context *hit, uint32_t label)
+{
+    return (struct state_key){.tgid = hit->tgid, .label = label, .owner = hit->tid};
+}
+
+/* Adds to MAP_STRINGS or MAP_CHUNKS unless the hash is there. False if the map is full. */
+#define hit_store(hit, map, counter, hash, value)                                                  \
+    ({                                                                                             \
+        int store_err = map_lookup(map, hash) ? ALREADY_THERE : map_insert(map, hash, value);      \
+        if (!store_err)                                                                            \
+            hit_count(hit, counter);                                                               \
+        !store_err || store_err == ALREADY_THERE;                                                  \
+    })
+
 INLINE struct record_header hit_header(const struct hit_context *hit, uint32_t site)
 {
     return (struct record_header){.site = site, .tgid = hit->tgid, .tid = hit->tid};
@@ -61,9 +75,14 @@ INLINE int hit_is_target(const struct hit_context *hit)
         return 0;
 
     uint64_t traced = PROCESS_TRACED;
-    if (map_insert(MAP_PROCESSES, &tgid, &traced) == 0)
+    int err = map_insert(MAP_PROCESSES, &tgid, &traced);
+    if (!err)
         hit_send_id_mapping(hit);
-    return 1;
+    if (!err || err == ALREADY_THERE)
+        return 1;
+    /* User space could never tell us to ignore this process. */
+    hit_count(hit, COUNTER_MAP_FULL);
+    return 0;
 }
 
 #define hit_filtered_out(hit, index)                                                               \
@@ -73,11 +92,11 @@ INLINE int hit_is_target(const struct hit_context *hit)
 
 INLINE int hit_begin(struct hit_context *hit, void *context)
 {
-    uint64_t ids = helper_tgid_tid();
+    uint64_t task = helper_tgid_tid();
 
     hit->context = context;
-    hit->tgid = ids >> 32;
-    hit->tid = ids;
+    hit->tgid = task >> 32;
+    hit->tid = task;
     /* Before the maps, because a kernel probe runs for the whole host. */
     if (param(PARAM_TGID) && hit->tgid != param(PARAM_TGID))
         return 0;
@@ -86,7 +105,7 @@ INLINE int hit_begin(struct hit_context *hit, void *context)
     hit->control = map_lookup(MAP_CONTROL, &cpu);
     if (!hit->control || !hit->control->active)
         return 0;
-    /* These live long. A new value cannot be put on the stack before its null check. */
+    /* Keeps the compiler from spilling a pointer before its null check, which 4.5 would forget. */
     opaque(hit->control);
     hit->counters = map_lookup(MAP_COUNTERS, &cpu);
     if (!hit->counters)
@@ -95,9 +114,9 @@ INLINE int hit_begin(struct hit_context *hit, void *context)
     if (!hit_is_target(hit))
         return 0;
 
-    uint64_t names = param(PARAM_IDS_IN_COOKIE) ? helper_cookie(context) : param(PARAM_IDS);
-    hit->site = names;
-    hit->label = names >> IDS_LABEL_SHIFT;
+    uint64_t ids = param(PARAM_IDS_IN_COOKIE) ? helper_cookie(context) : param(PARAM_IDS);
+    hit->site = ids;
+    hit->label = ids >> IDS_LABEL_SHIFT;
     if (param(PARAM_STEPPED))
         hit_count(hit, COUNTER_STEPPED_HITS);
     else if (param(PARAM_TRAPLESS))

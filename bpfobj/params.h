@@ -1,9 +1,11 @@
 /*
- * The holes in a prebuilt program, which the loader fills for each site.
+ * A prebuilt program has two kinds of placeholder, which the loader fills in for each site.
  *
- * A slot is a 64-bit immediate whose high half is PARAM_MARK: it becomes a map or a constant, and
- * the branches that a constant rules out are removed. An operand is a call of a helper that does
- * not exist: it becomes the instructions that fetch a value.
+ * A parameter is a 64-bit immediate whose high half is PARAM_MARK. It becomes a map or a constant,
+ * and the branches that a constant rules out are removed.
+ *
+ * An operand is a call of a helper that does not exist. It becomes the instructions that fetch a
+ * value from the target's registers or memory.
  */
 #pragma once
 
@@ -41,22 +43,31 @@ enum map_id {
     MAP_STRINGS,
     MAP_CHUNKS,
     MAP_AGGREGATES,
+    MAP_STACKLESS,
     MAP_SCOPES,
     MAP_OPEN_CALLS,
     MAP_SLOW_CALLS,
     MAP_KERNEL_STACKS,
+    MAP_SCRIPT_LAYOUTS,
+    MAP_SCRIPT_WALKS,
+    /* A tail call stays among programs of one type. The loader picks the array for this one. */
+    MAP_SCRIPT_PROGRAMS,
+    MAP_SCRIPT_LINK_PROGRAMS,
+    MAP_SCRIPT_TIMER_PROGRAMS,
     MAP_COUNT,
 };
 
-/* A site's names are its id, and above that the id of its label. */
+/* PARAM_IDS, or the cookie. Low 32 bits: site id. High 32 bits: label id. */
 #define IDS_LABEL_SHIFT 32
 
-/* Slots below PARAM_IDS are the maps. */
+#define MAX_INNER_CALLERS 6
+
+/* The parameters below PARAM_IDS are the maps. struct program_settings explains most others. */
 enum param {
     PARAM_IDS = MAP_COUNT,
     PARAM_TGID,      /* the one process to trace; with 0, MAP_PROCESSES decides */
-    PARAM_DISCOVER,  /* trace a process that MAP_PROCESSES lacks, and send a hello for it */
-    PARAM_INHERITED, /* pass by PROCESS_SEPARATE */
+    PARAM_DISCOVER,  /* trace a process that MAP_PROCESSES lacks, and send its id mapping */
+    PARAM_INHERITED, /* ignore a process that is PROCESS_SEPARATE */
     PARAM_MAP_THREAD_IDS,
     PARAM_STEPPED,
     PARAM_TRAPLESS,
@@ -71,16 +82,24 @@ enum param {
     PARAM_TIMED,
     PARAM_THRESHOLD,
     PARAM_STACKS,
-    /* The three slots that turn on code which needs more than Linux 4.5. */
+    PARAM_SCRIPTS,
+    PARAM_TIMER, /* the capture of script frames was started by a timer */
+    /* The next three turn on code that needs more than Linux 4.5. */
     PARAM_STACK_MAP,
     PARAM_STACK_WINDOW,
     PARAM_IDS_IN_COOKIE,
     PARAM_OWNS_FRAME,
-    PARAM_KEEP,
+    PARAM_KEEP, /* how many entries each CPU may leave in the maps for later calls */
+    PARAM_FIBERS,
     PARAM_WALK_FRAMES,
     PARAM_SAMPLE_COUNT,
-    PARAM_SAMPLE_BYTES,
-    PARAM_FILTER_LOW,
+    PARAM_SAMPLE_ADAPTIVELY,
+    PARAM_KEEP_TOTALS,
+    PARAM_MIN_SIZE,
+    PARAM_MAX_SIZE,
+    PARAM_JUMPED_TO,
+    PARAM_INNER_CALLER,
+    PARAM_FILTER_LOW = PARAM_INNER_CALLER + MAX_INNER_CALLERS,
     PARAM_FILTER_SPAN = PARAM_FILTER_LOW + OPERAND_FILTER_COUNT,
     PARAM_HAS_OPERAND = PARAM_FILTER_SPAN + OPERAND_FILTER_COUNT,
     PARAM_COUNT = PARAM_HAS_OPERAND + OPERAND_COUNT,

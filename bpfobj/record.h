@@ -12,9 +12,10 @@ typedef unsigned long long uint64_t;
 /* MAP_CONTROL, one for each CPU. Only user space writes it. */
 struct control {
     uint64_t active;
-    uint64_t period;       /* the least number of bytes between samples */
-    uint64_t consumed;     /* how many of COUNTER_SENT have left the ring */
-    uint64_t backlog_step; /* each so many records in the ring double the period */
+    uint64_t period;        /* of adaptive sampling; with 1, every allocation is recorded */
+    uint64_t consumed;      /* how many of COUNTER_SENT have left the ring */
+    uint64_t backlog_step;  /* each so many records in the ring double the period */
+    uint64_t backlog_limit; /* how many records with a stack the ring is sure to hold */
 };
 
 enum counter {
@@ -23,9 +24,12 @@ enum counter {
     COUNTER_TRAPLESS_HITS, /* in the kernel, or behind another program on the same breakpoint */
     COUNTER_SENT,
     COUNTER_AGGREGATED,
-    COUNTER_MAP_FULL, /* the hit is lost */
-    COUNTER_UNTIMED,  /* it counts, but a map had no room for its time */
-    COUNTER_UNNAMED,  /* or for its name */
+    COUNTER_MAP_FULL,  /* the hit is lost */
+    COUNTER_UNTIMED,   /* the hit counts, but a map had no room for its time */
+    COUNTER_UNNAMED,   /* the hit counts, but a map had no room for its name */
+    COUNTER_STACKLESS, /* the hit counts, but the ring had no room for its stack */
+    COUNTER_STRINGS_STORED,
+    COUNTER_CHUNKS_STORED,
     COUNTER_UNREADABLE,
     COUNTER_STRING_TRUNCATED,
     COUNTER_ENTERED,
@@ -38,8 +42,9 @@ enum counter {
 struct counters {
     uint64_t value[COUNTER_COUNT];
     uint64_t random;
-    uint64_t block_left, block_pick;
-    uint64_t kept; /* map entries that are left in place for the next call */
+    uint64_t block_left, block_pick; /* for sampling one in N */
+    uint64_t recent_bytes;           /* for adaptive sampling */
+    uint64_t kept;                   /* map entries that are left in place for the next call */
     uint64_t padding[7];
 };
 
@@ -47,13 +52,17 @@ struct counters {
 enum process_state {
     PROCESS_TRACED,
     PROCESS_IGNORED,
-    PROCESS_SEPARATE, /* it has probes of its own, so the inherited ones pass it by */
+    PROCESS_SEPARATE, /* it has probes of its own, so the inherited ones ignore it */
 };
 
 #define RECORD_VALUES 8
 #define RECORD_STRINGS 2
-#define RECORD_ID_MAPPING                                                                          \
-    0 /* in place of a site: a header alone, which pairs the ids with perf's */
+/* In place of a site's id. The record is a header alone, to pair BPF's ids with perf's. */
+#define RECORD_ID_MAPPING 0
+/* In place of a site's id. The record is a struct script_chunk. */
+#define RECORD_SCRIPT_FRAMES 0xffffffff
+/* The size of the largest of the other records. */
+#define RECORD_MAX_WORDS 24
 
 struct record_header {
     uint32_t site;
@@ -77,19 +86,23 @@ struct slow_record {
     uint64_t result, coroutine_id;
     uint64_t entry_tid, return_address;
     uint64_t entry_stack;
-    uint64_t shared_ns; /* when the goroutine and its thread last had another partner */
+    /* When the goroutine last changed threads, or its thread last ran another goroutine. */
+    uint64_t shared_ns;
     char comm[COMM_SIZE];
 };
 
-/* Sampled objects are counted in fixed point. */
-#define OBJECT_FRACTION_BITS 12
+/* The probability in / of. It is 1 if that is more. */
+struct chance {
+    uint64_t in, of;
+};
 
 struct alloc_record {
     struct hit_record hit;
-    uint64_t objects, bytes, extra;
+    uint64_t bytes;
+    struct chance chance; /* with which adaptive sampling picked it */
 };
 
-/* MAP_STRINGS, by hash. These hashes stand for a text that the map does not hold. */
+/* MAP_STRINGS, by hash. These hashes stand for a string that the map does not hold. */
 enum {
     STRING_ABSENT,
     STRING_UNREADABLE,
@@ -118,14 +131,20 @@ struct chunk {
 #define AGGREGATE_SYSCALL 0 /* in place of a label: parts[0] is the number */
 #define AGGREGATE_SHARDS 16
 
-/* MAP_AGGREGATES. For calls, parts are the texts; for allocations, the text, the kind and the
- * stack. */
+/* What the parts of an allocation's key hold. Those of a call's key are its two strings. */
+enum {
+    PART_KIND,
+    PART_STACK,
+    PART_COUNT,
+};
+
+/* The key of MAP_AGGREGATES and MAP_STACKLESS. */
 struct aggregate_key {
     uint32_t tgid;
     uint32_t id; /* a label for calls, a site for allocations */
     uint32_t shard;
-    uint32_t detail; /* a latency bucket + 1, or 1 for a stack that was cut short */
-    uint64_t parts[3];
+    uint32_t detail; /* a latency bucket + 1, or 1 for a truncated stack */
+    uint64_t parts[PART_COUNT];
 };
 
 enum aggregate_field {
@@ -136,8 +155,15 @@ enum aggregate_field {
     FIELD_OBJECTS = 0,
     FIELD_BYTES,
     FIELD_EXTRA,
-    FIELD_COUNT = 4,
+    /* The squares of the sizes give the variance. Large ones use a coarser unit, not to overflow.
+     */
+    FIELD_SQUARES,
+    FIELD_LARGE_SQUARES,
+    FIELD_COUNT,
 };
+
+#define LARGE_SQUARE_FROM (1 << 19)
+#define LARGE_SQUARE_UNIT (1 << 14)
 
 struct aggregate {
     uint64_t fields[FIELD_COUNT];
@@ -145,20 +171,23 @@ struct aggregate {
 };
 
 /* The key of MAP_SCOPES, MAP_OPEN_CALLS and MAP_SLOW_CALLS. */
-struct place {
+struct state_key {
     uint32_t tgid;
     uint32_t label;
-    uint64_t owner; /* a thread or a goroutine; 0 where the position alone is unique */
+    uint64_t owner; /* a thread, goroutine or fiber; 0 where the position alone is unique */
     uint64_t position;
 };
 
-/* Labels that mark a thread's own entries in MAP_SCOPES and MAP_OPEN_CALLS. */
+/* Labels for the entries of MAP_SCOPES and MAP_OPEN_CALLS that belong to no site. */
 enum {
     LABEL_OWNER,
     LABEL_COROUTINE,
     LABEL_THREAD,
     LABEL_ID_MAPPED,
     LABEL_SYSCALL,
+    LABEL_FORWARDED,
+    LABEL_FIBER,
+    LABEL_SUSPENDED,
     LABEL_FIRST,
 };
 
@@ -168,8 +197,8 @@ struct scope {
     uint64_t depth;
 };
 
-/* MAP_SCOPES: the goroutine of a thread, or the thread of a goroutine. */
-struct partner {
+/* MAP_SCOPES: the goroutine or fiber that a thread runs, or the thread that runs a goroutine. */
+struct binding {
     uint64_t since_ns;
     uint64_t id;
 };
@@ -198,7 +227,7 @@ struct kernel_stack {
 };
 
 /* MAP_SLOW_CALLS: a function call that may turn out slow. */
-struct call {
+struct slow_entry {
     uint64_t start_ns;
     uint64_t return_address;
     uint32_t site, tid;

@@ -67,3 +67,45 @@ script_distance(uint64_t key, uint64_t main_key, uint64_t stack_pointer)
         return key - stack_pointer;
     return key && key == main_key ? SCRIPT_FARTHEST - 1 : SCRIPT_FARTHEST;
 }
+
+/* ---- The capture by BPF */
+
+#define SCRIPT_MAX_FRAMES 512
+#define SCRIPT_CHUNK_FRAMES 6
+/* In place of a tgid. A new child is not listed yet, but has the layout of its parent. */
+#define SCRIPT_ANY_PROCESS 0
+
+/* MAP_SCRIPT_LAYOUTS, by tgid. */
+struct script_description {
+    struct script_layout layout;
+    uint64_t id; /* a hash of the layout, by which user space knows that it was the right one */
+};
+
+/* MAP_SCRIPT_PROGRAMS */
+enum script_program {
+    SCRIPT_FIND_THREAD,
+    SCRIPT_READ_FRAMES,
+    SCRIPT_PROGRAM_COUNT,
+};
+
+/* MAP_SCRIPT_WALKS, one for each CPU: what one program hands to the next. */
+struct script_walk {
+    uint32_t busy;
+    uint32_t owner; /* the key of the layout */
+    uint64_t stack_pointer, main_key;
+    uint64_t group, thread, state, list_end; /* group is 0 until the search has begun */
+    struct {
+        uint64_t state, key, distance;
+    } candidate, nearest; /* of this round of the search, and of all so far */
+    uint64_t frame, frames_end, depth;
+    uint64_t record[RECORD_MAX_WORDS];
+};
+
+/* A record. The chunks of one capture come in order, just before the stack that they go with. */
+struct script_chunk {
+    uint32_t site;  /* RECORD_SCRIPT_FRAMES */
+    uint16_t depth; /* of frames[0] */
+    uint16_t is_last;
+    uint64_t layout_id, state, key;
+    struct script_words frames[SCRIPT_CHUNK_FRAMES]; /* an address of 0 ends them */
+};

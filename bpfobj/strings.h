@@ -77,16 +77,13 @@ INLINE uint64_t string_store(const struct hit_context *hit, const struct string 
     /* The top bit keeps a hash apart from STRING_ABSENT and the like. */
     uint64_t key = hash | 1ULL << 63;
 
-    if (map_lookup(MAP_STRINGS, &key))
-        return key;
-    map_insert(MAP_STRINGS, &key, string);
-    if (map_lookup(MAP_STRINGS, &key))
+    if (hit_store(hit, MAP_STRINGS, COUNTER_STRINGS_STORED, &key, string))
         return key;
     hit_count(hit, COUNTER_UNNAMED);
     return STRING_NO_ROOM;
 }
 
-/* The hash of the site's text with this index. */
+/* The hash of the site's string with this index. */
 INLINE uint64_t string_intern(const struct hit_context *hit, const int index)
 {
     if (!has_operand(OPERAND_STRING + index))

@@ -47,16 +47,6 @@ INLINE int walk_fill(struct walk *walk, struct chunk *chunk, const int first)
     return walk->frame_pointer != 0;
 }
 
-INLINE int walk_store(const struct walk *walk, const struct chunk *chunk)
-{
-    uint64_t key = walk->hash;
-
-    if (map_lookup(MAP_CHUNKS, &key))
-        return 1;
-    map_insert(MAP_CHUNKS, &key, chunk);
-    return map_lookup(MAP_CHUNKS, &key) != 0;
-}
-
 /* False if the map is full. */
 INLINE int walk_stack(const struct hit_context *hit, struct walk *walk)
 {
@@ -69,8 +59,9 @@ INLINE int walk_stack(const struct hit_context *hit, struct walk *walk)
     UNROLL
     for (int i = 0; i < STACK_CHUNKS; i++) {
         int more = i == 0 ? walk_fill(walk, &chunk, 2) : walk_fill(walk, &chunk, 0);
+        uint64_t hash = walk->hash;
 
-        if (!walk_store(walk, &chunk))
+        if (!hit_store(hit, MAP_CHUNKS, COUNTER_CHUNKS_STORED, &hash, &chunk))
             return 0;
         if (!more)
             break;

@@ -2,12 +2,8 @@
 
 #include <fcntl.h>
 #include <linux/bpf.h>
-#include <linux/filter.h>
 #include <linux/perf_event.h>
-#include <linux/seccomp.h>
-#include <signal.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -17,12 +13,10 @@
 #include "compat/kernel/tracefs.h"
 #include "compat/kernel/uprobe_link.h"
 #include "compat/util/array.h"
-#include "compat/util/child.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 
 #define PMU_DIRECTORY "/sys/bus/event_source/devices"
-#define SYSCALL_URETPROBE 335
 
 static int load(enum bpf_prog_type type, uint32_t attach_type, const struct bpf_insn *code,
                 size_t count)
@@ -193,51 +187,6 @@ static bool try_uprobe_links(void)
     return mended;
 }
 
-enum uretprobe_call {
-    CALL_MISSING,
-    CALL_REACHED,
-    CALL_FILTERED,
-};
-
-static void report_reached(int signal_number)
-{
-    (void)signal_number;
-    _exit(CALL_REACHED);
-}
-
-/* Made from anywhere but the kernel's trampoline, the call answers with SIGILL. */
-static int call_uretprobe(void *filtered)
-{
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ, SYSCALL_URETPROBE, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog filter = {ARRAY_SIZE(rules), rules};
-    sigset_t none;
-
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    signal(SIGILL, report_reached);
-    if (*(bool *)filtered && (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-                              prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter)))
-        return CALL_FILTERED;
-    if (syscall(SYSCALL_URETPROBE) < 0 && (errno == ENOSYS || errno == EPERM))
-        return errno == ENOSYS ? CALL_MISSING : CALL_FILTERED;
-    return CALL_REACHED;
-}
-
-static bool try_seccomp_safe_returns(void)
-{
-    if (child_run(call_uretprobe, &(bool){true}, 0) == CALL_REACHED)
-        return true;
-    /* A filter on oldtrace itself can make a call that exists look missing. */
-    if (host_under_seccomp())
-        return host_kernel_code() < kernel_code(6, 11, 0);
-    return child_run(call_uretprobe, &(bool){false}, 0) == CALL_MISSING;
-}
-
 static const struct {
     const char *name;
     unsigned major, minor;
@@ -255,8 +204,6 @@ static const struct {
     [FEATURE_UNLOCKED_MAPS] = {"unlocked_maps", 5, 11, try_unlocked_maps},
     [FEATURE_STACK_INDEXING] = {"stack_indexing", 5, 12, try_stack_indexing},
     [FEATURE_UPROBE_LINKS] = {"uprobe_links", 6, 10, try_uprobe_links},
-    /* A hazard of the real kernel, which pretending to be another does not change. */
-    [FEATURE_SECCOMP_SAFE_RETURNS] = {"seccomp_safe_returns", 0, 0, try_seccomp_safe_returns},
 };
 
 bool feature_in_kernel(enum feature feature)

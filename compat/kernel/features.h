@@ -5,19 +5,18 @@
 #include <stddef.h>
 
 enum feature {
-    FEATURE_STACK_MAPS,           /* 4.6 */
-    FEATURE_TRACEPOINT_PROGRAMS,  /* 4.17: several on one tracepoint */
-    FEATURE_KRETPROBE_MAXACTIVE,  /* 4.12 */
-    FEATURE_EMULATED_PUSH,        /* 4.16: a uprobe on push needs no single step */
-    FEATURE_UPROBE_PMU,           /* 4.17 */
-    FEATURE_KPROBE_PMU,           /* 4.17 */
-    FEATURE_KERNEL_SEMAPHORES,    /* 4.20: ref_ctr_offset */
-    FEATURE_DETACHED_MOUNTS,      /* 5.2: fsmount(2) */
-    FEATURE_READ_USER,            /* 5.5: probe_read_user and probe_read_user_str */
-    FEATURE_UNLOCKED_MAPS,        /* 5.11: maps and programs do not count as locked memory */
-    FEATURE_STACK_INDEXING,       /* 5.12: a program may loop, and index its stack */
-    FEATURE_UPROBE_LINKS,         /* 6.10, and later 6.6s: links that see every thread */
-    FEATURE_SECCOMP_SAFE_RETURNS, /* no uretprobe system call, or one that seccomp lets through */
+    FEATURE_STACK_MAPS,          /* 4.6 */
+    FEATURE_TRACEPOINT_PROGRAMS, /* 4.17: several on one tracepoint */
+    FEATURE_KRETPROBE_MAXACTIVE, /* 4.12 */
+    FEATURE_EMULATED_PUSH,       /* 4.16: a uprobe on push needs no single step */
+    FEATURE_UPROBE_PMU,          /* 4.17 */
+    FEATURE_KPROBE_PMU,          /* 4.17 */
+    FEATURE_KERNEL_SEMAPHORES,   /* 4.20: ref_ctr_offset */
+    FEATURE_DETACHED_MOUNTS,     /* 5.2: fsmount(2) */
+    FEATURE_READ_USER,           /* 5.5: probe_read_user and probe_read_user_str */
+    FEATURE_UNLOCKED_MAPS,       /* 5.11: maps and programs do not count as locked memory */
+    FEATURE_STACK_INDEXING,      /* 5.12: a program may loop, and index its stack */
+    FEATURE_UPROBE_LINKS,        /* 6.10, and later 6.6s: links that see every thread */
     FEATURE_COUNT,
 };
 

@@ -308,6 +308,27 @@ static int add_if_child(struct process *process, pid_t pid, pid_t **pids, size_t
     return is_child ? add_id(pids, count, pid) : 0;
 }
 
+struct schedule_times process_schedule_times(struct process *process)
+{
+    struct schedule_times sums = {0};
+    size_t count = 0;
+    pid_t *tids = NULL;
+
+    list_threads(process, &tids, &count);
+    for (size_t i = 0; tids && i < count; i++) {
+        char name[64], *text, *rest;
+
+        snprintf(name, sizeof(name), "task/%d/schedstat", tids[i]);
+        if (file_read(process->directory, name, &text, NULL))
+            continue;
+        sums.running_ns += strtoull(text, &rest, 10);
+        sums.queued_ns += strtoull(rest, NULL, 10);
+        free(text);
+    }
+    free(tids);
+    return sums;
+}
+
 int process_children(struct process *process, pid_t **pids, size_t *count)
 {
     /* Without CONFIG_PROC_CHILDREN, every process has to be asked for its parent. */

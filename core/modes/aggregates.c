@@ -43,7 +43,8 @@ static int take_gain(const struct mode *mode, const struct aggregate *now, aggre
 int aggregates_collect(const struct mode *mode, aggregates_fn take)
 {
     struct table entries = {0};
-    int err = maps_read(tracer_maps(mode->tracer), MAP_AGGREGATES, &entries);
+    struct maps *maps = tracer_maps(mode->tracer);
+    int err = maps_read(maps, MAP_AGGREGATES, &entries) ?: maps_read(maps, MAP_STACKLESS, &entries);
 
     tracer_losses(mode->tracer)->counts[LOSS_UNCLAIMED] = 0;
     for (struct aggregate *now = table_first(&entries); !err && now; now = table_next(now))

@@ -1,4 +1,6 @@
-/* Turns BPF's sums and sampled stacks into allocations with names. */
+/* Turns BPF's aggregates and sampled stacks into allocations with names. */
+#include <math.h>
+
 #include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/text.h"
@@ -7,7 +9,7 @@
 #include "core/modes/modes.h"
 #include "core/targets/attach.h"
 
-/* Where BPF sums, a stack is only sent if a map is full. */
+/* Where BPF aggregates, a stack is sent only if a map is full. */
 #define SPARE_RING_BYTES (1 << 20)
 /* Every record reserves room for a whole stack. */
 #define SAMPLED_RING_BYTES (32 << 20)
@@ -15,14 +17,17 @@
 
 #define SAMPLES_PER_SECOND 8000
 #define PACE_EVERY_NS (50 * NS_PER_MS)
-#define LONGEST_PERIOD (1 << 24)
+#define MAX_PERIOD (1 << 24)
+/* During a long batch, BPF is told this often how much of the ring is free again. */
+#define PACE_EVERY_RECORDS 64
 
 struct allocs {
     struct mode mode;
     const struct run_config *config;
     void *context;
     const struct alloc_trace *trace;
-    bool sampled_by_bytes;
+    bool adaptive;
+    bool needs_hits; /* the estimator cannot take aggregates */
     uint64_t period, paced_ns, paced_records;
 };
 
@@ -35,7 +40,7 @@ static const char *describe_estimate(const struct alloc_trace *trace,
                                      const struct alloc_method *method)
 {
     if (method->estimated || (method->sample_bytes && !trace->sample))
-        return method->how ? method->how : "from samples taken by bytes";
+        return method->how ? method->how : "from random samples";
     if (trace->sample > 1)
         return text_format("from one allocation in %llu", (unsigned long long)trace->sample);
     return NULL;
@@ -46,9 +51,9 @@ static void size_rings(struct allocs *allocs, const struct alloc_method *method,
 {
     const struct targets *targets = tracer_targets(allocs->mode.tracer);
     struct events_config *rings = &allocs->mode.rings;
-    size_t ring_bytes = settings->walk_frames                         ? SPARE_RING_BYTES
-                        : method->estimated || settings->sample_bytes ? SAMPLED_RING_BYTES
-                                                                      : EXACT_RING_BYTES;
+    size_t ring_bytes = settings->walk_frames                              ? SPARE_RING_BYTES
+                        : method->estimated || settings->sample_adaptively ? SAMPLED_RING_BYTES
+                                                                           : EXACT_RING_BYTES;
 
     if (targets->live)
         return;
@@ -93,9 +98,13 @@ static int plan_alloc(void *state, const struct runtime *runtime, struct tracee 
     settings->walk_frames =
         !method.needs_hits &&
         (trace->unwind == UNWIND_AUTO ? method.frame_pointers : trace->unwind == UNWIND_KERNEL);
+    settings->scripts = !settings->walk_frames;
     settings->sample_count = trace->sample;
-    settings->sample_bytes = method.sample_bytes && !request.exact;
-    allocs->sampled_by_bytes |= settings->sample_bytes;
+    settings->sample_adaptively = method.sample_bytes && !request.exact;
+    /* Such hits mean nothing without their estimator, which has its own source for the totals. */
+    settings->keep_totals = !(method.estimated && method.needs_hits);
+    allocs->adaptive |= settings->sample_adaptively;
+    allocs->needs_hits |= method.needs_hits;
     if (!allocs->mode.estimate)
         allocs->mode.estimate = describe_estimate(trace, &method);
     log_verbose("stacks are %s", settings->walk_frames ? "walked in BPF, by frame pointers"
@@ -109,7 +118,7 @@ static int pass_on(void *context, const struct allocation *allocation)
     const struct delivery *delivery = context;
     const struct target *target = delivery->target;
     const struct allocs *allocs = delivery->allocs;
-    struct tracer *tracer = allocs->mode.tracer;
+    const struct stack *stack = allocation->stack;
 
     if (allocation->objects <= 0 && allocation->bytes <= 0)
         return 0;
@@ -117,13 +126,12 @@ static int pass_on(void *context, const struct allocation *allocation)
     struct alloc_sample sample = {
         .source = {target->pid, allocation->hit ? allocation->hit->tid : target->pid, target->comm},
         .root = allocation->class_name ? allocation->class_name : target->comm,
-        .stack = allocation->stack,
+        .stack = stack && (stack->depth || stack->truncated) ? stack : NULL,
         .objects = allocation->objects,
         .bytes = allocation->bytes,
         .objects_variance = allocation->objects_variance,
         .bytes_variance = allocation->bytes_variance};
-    tracer_losses(tracer)->counts[LOSS_TRUNCATED_STACKS] +=
-        allocation->stack && allocation->stack->truncated;
+    tracer_losses(allocs->mode.tracer)->counts[LOSS_TRUNCATED_STACKS] += stack && stack->truncated;
     return allocs->trace->sample_taken(allocs->context, &sample);
 }
 
@@ -132,8 +140,9 @@ static int take(struct allocs *allocs, struct target *target, struct allocation 
     struct allocation_sink sink = {pass_on, &(struct delivery){allocs, target}};
     struct estimator *estimator = target->tracee->estimator;
 
-    return estimator ? estimator->add(estimator, allocation, &sink)
-                     : pass_on(sink.context, allocation);
+    if (!estimator || (allocs->needs_hits && !allocation->hit))
+        return pass_on(sink.context, allocation);
+    return estimator->add(estimator, allocation, &sink);
 }
 
 static int flush(void *state, struct target *target)
@@ -144,17 +153,28 @@ static int flush(void *state, struct target *target)
     return estimator && estimator->flush ? estimator->flush(estimator, &sink) : 0;
 }
 
-static struct allocation allocation_at(const struct site *site, const uint64_t fields[FIELD_COUNT],
-                                       struct stack *stack)
+/*
+ * Scales up allocations that were each sampled with the probability 1 / weight (the estimator of
+ * Horvitz and Thompson). squares is the sum of the squares of their sizes. One in N is a stratified
+ * sample, whose true variance is no more than this.
+ */
+static void scale_up(struct allocation *allocation, double squares, double weight)
 {
-    stack->depth = 0;
-    stack->truncated = false;
-    return (struct allocation){.site = site,
-                               .objects =
-                                   (double)fields[FIELD_OBJECTS] / (1 << OBJECT_FRACTION_BITS),
-                               .bytes = (double)fields[FIELD_BYTES],
-                               .extra = (double)fields[FIELD_EXTRA],
-                               .stack = stack};
+    allocation->objects_variance = allocation->objects * weight * (weight - 1);
+    allocation->bytes_variance = squares * weight * (weight - 1);
+    allocation->objects *= weight;
+    allocation->bytes *= weight;
+    allocation->extra *= weight;
+}
+
+static double one_in_n(const struct allocs *allocs)
+{
+    return (double)(allocs->trace->sample ?: 1);
+}
+
+static int publish_pace(const struct allocs *allocs)
+{
+    return events_pace(tracer_events(allocs->mode.tracer), allocs->period);
 }
 
 static int take_record(void *state, struct target *target, const struct deployed_site *site,
@@ -172,16 +192,27 @@ static int take_record(void *state, struct target *target, const struct deployed
     memcpy(&record, event->data, sizeof(record));
 
     struct hit hit = tracer_hit(tracer, site->site, event);
-    struct allocation allocation = allocation_at(
-        site->site, (uint64_t[FIELD_COUNT]){record.objects, record.bytes, record.extra}, &stack);
-    allocation.kind = hit.args[ALLOC_KIND];
-    allocation.class_name = *hit.strings[0] ? hit.strings[0] : NULL;
-    allocation.hit = &hit;
+    struct allocation allocation = {.site = site->site,
+                                    .kind = hit.args[ALLOC_KIND],
+                                    .objects = 1,
+                                    .bytes = (double)record.bytes,
+                                    .extra = (double)hit.args[ALLOC_EXTRA],
+                                    .class_name = *hit.strings[0] ? hit.strings[0] : NULL,
+                                    .stack = &stack,
+                                    .hit = &hit};
+    double weight = fmax(1, (double)record.chance.of / (double)record.chance.in);
+
+    scale_up(&allocation, allocation.bytes * allocation.bytes, weight * one_in_n(allocs));
+    stack_clear(&stack);
     if (event->has_user_stack)
         space_unwind(target->space, &event->user_stack, &stack);
     else
         stack.truncated = true;
-    return tracer_delivered(tracer, take(allocs, target, &allocation));
+
+    int err = tracer_delivered(tracer, take(allocs, target, &allocation));
+    return err || events_received(tracer_events(tracer)) % PACE_EVERY_RECORDS
+               ? err
+               : publish_pace(allocs);
 }
 
 static int take_gain(void *state, struct target *target, const struct aggregate_key *key,
@@ -193,13 +224,21 @@ static int take_gain(void *state, struct target *target, const struct aggregate_
     struct stack stack;
 
     if (!site || !attach_tracee(tracer_targets(tracer), target, site->deployment)) {
-        tracer_losses(tracer)->undecoded += gain->fields[FIELD_OBJECTS] >> OBJECT_FRACTION_BITS;
+        tracer_losses(tracer)->undecoded += gain->fields[FIELD_OBJECTS];
         return 0;
     }
-    struct allocation allocation = allocation_at(site->site, gain->fields, &stack);
-    allocation.class_name = key->parts[0] ? maps_string(tracer_maps(tracer), key->parts[0]) : NULL;
-    allocation.kind = key->parts[1];
-    fp_stack_read(tracer_maps(tracer), target->space, key->parts[2], &stack);
+    struct allocation allocation = {.site = site->site,
+                                    .kind = key->parts[PART_KIND],
+                                    .objects = (double)gain->fields[FIELD_OBJECTS],
+                                    .bytes = (double)gain->fields[FIELD_BYTES],
+                                    .extra = (double)gain->fields[FIELD_EXTRA],
+                                    .stack = &stack};
+    double squares =
+        (double)gain->fields[FIELD_SQUARES] +
+        (double)gain->fields[FIELD_LARGE_SQUARES] * LARGE_SQUARE_UNIT * LARGE_SQUARE_UNIT;
+
+    scale_up(&allocation, squares, one_in_n(allocs));
+    fp_stack_read(tracer_maps(tracer), target->space, key->parts[PART_STACK], &stack);
     stack.truncated |= key->detail;
     return take(allocs, target, &allocation);
 }
@@ -211,7 +250,7 @@ static int collect(void *state)
     return aggregates_collect(&allocs->mode, take_gain);
 }
 
-/* Steers the bytes between samples towards a steady rate. Bursts are BPF's to deal with. */
+/* Steers the sampling period towards a steady rate of records. BPF itself deals with bursts. */
 static void steer(struct allocs *allocs, uint64_t records)
 {
     uint64_t now_ns = clock_now_ns();
@@ -224,7 +263,7 @@ static void steer(struct allocs *allocs, uint64_t records)
             allocs->period *= 2 * taken / wanted;
         else if (taken < wanted / 4 && allocs->period > 1)
             allocs->period /= 2;
-        allocs->period = allocs->period < LONGEST_PERIOD ? allocs->period : LONGEST_PERIOD;
+        allocs->period = allocs->period < MAX_PERIOD ? allocs->period : MAX_PERIOD;
         allocs->paced_ns = now_ns;
         allocs->paced_records = records;
     }
@@ -235,10 +274,9 @@ static int pace(void *state)
     struct allocs *allocs = state;
     struct tracer *tracer = allocs->mode.tracer;
 
-    if (tracer_stop_ns(tracer) || !allocs->sampled_by_bytes)
-        return 0;
-    steer(allocs, events_received(tracer_events(tracer)));
-    return events_pace(tracer_events(tracer), allocs->period);
+    if (allocs->adaptive)
+        steer(allocs, events_received(tracer_events(tracer)));
+    return publish_pace(allocs);
 }
 
 int trace_alloc(const struct run_config *config, const struct alloc_trace *trace,

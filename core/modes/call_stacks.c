@@ -6,42 +6,6 @@
 #include "compat/util/text.h"
 #include "symbolize/space/kallsyms.h"
 
-/* The most that perf copies, and the word before it. */
-#define MAX_STACK_BYTES (UINT16_MAX + sizeof(uint64_t))
-
-/*
- * At a uretprobe the registers are the caller's already. With the return address pushed back, they
- * are what they were at the function's entry, as far as unwinding cares.
- */
-static void unwind_from_entry(struct space *space, uint64_t entry, const struct stack_copy *copy,
-                              struct stack *stack)
-{
-    static uint8_t bytes[MAX_STACK_BYTES];
-    struct stack_copy before = {
-        .registers = copy->registers, .bytes = bytes, .size = copy->size + sizeof(uint64_t)};
-
-    memcpy(bytes, &copy->registers.value[CPU_IP], sizeof(uint64_t));
-    memcpy(bytes + sizeof(uint64_t), copy->bytes, copy->size);
-    before.registers.value[CPU_SP] -= sizeof(uint64_t);
-    before.registers.value[CPU_IP] = entry;
-    space_unwind(space, &before, stack);
-}
-
-void call_stack_user(const struct target *target, const struct site *site,
-                     const struct event *event, struct stack *stack)
-{
-    const struct module *module =
-        site->at.kind == PROBE_USER_RETURN ? target_module(target, site->at.module.file) : NULL;
-
-    stack->depth = 0;
-    stack->truncated = false;
-    if (event->has_user_stack && module)
-        unwind_from_entry(target->space, module->bias + site->at.address, &event->user_stack,
-                          stack);
-    else if (event->has_user_stack)
-        space_unwind(target->space, &event->user_stack, stack);
-}
-
 static bool is_trampoline(const char *name)
 {
     return strstr(name, "kretprobe_trampoline") || strstr(name, "rethook_trampoline");
@@ -137,7 +101,7 @@ void call_stack_parse_kernel(const char *text, struct stack *stack)
 }
 
 void call_stack_kernel_running(const struct maps *maps, const struct site *site,
-                               const struct call *call, const char *text, struct stack *stack)
+                               const struct slow_entry *call, const char *text, struct stack *stack)
 {
     const char *function = site_is_user(site) ? NULL : text_format("%s", site->at.kernel_name);
     bool stopped = false;

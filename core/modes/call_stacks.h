@@ -5,13 +5,12 @@
 #include "probes/bpf/maps.h"
 #include "probes/perf/event.h"
 
-void call_stack_user(const struct target *target, const struct site *site,
-                     const struct event *event, struct stack *stack);
 void call_stack_kernel(const struct maps *maps, const struct site *site, const struct event *event,
                        const struct slow_record *record, struct stack *stack);
 /* For a call that has not returned. text is its thread's /proc/PID/task/TID/stack. */
 void call_stack_kernel_running(const struct maps *maps, const struct site *site,
-                               const struct call *call, const char *text, struct stack *stack);
+                               const struct slow_entry *call, const char *text,
+                               struct stack *stack);
 /* Whether kernel stacks must be taken at each entry, because those at a return are cut short. */
 bool call_stack_kernel_needs_entry(void);
 /* Pushes the frames in the text of /proc/PID/stack, which leaves out the scheduler's own. */

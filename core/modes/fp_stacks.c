@@ -6,7 +6,7 @@ void fp_stack_read(const struct maps *maps, struct space *space, uint64_t hash, 
     struct chunk chunks[STACK_CHUNKS];
     size_t count = 0;
 
-    while (hash && count < STACK_CHUNKS && maps_lookup(maps, MAP_CHUNKS, &hash, &chunks[count]))
+    while (hash && count < STACK_CHUNKS && maps_chunk(maps, hash, &chunks[count]))
         hash = chunks[count++].inner;
     stack->depth = 0;
     stack->truncated = hash != 0;

@@ -18,8 +18,8 @@
 #define SAME_STACK_BYTES (16 << 10)
 
 struct running_call {
-    const struct place *place;
-    const struct call *call;
+    const struct state_key *place;
+    const struct slow_entry *call;
     const struct site *site;
     struct target *target;
     pid_t tid;
@@ -197,7 +197,7 @@ static int report_one(const struct mode *mode, const struct slow_trace *trace, s
 }
 
 /* False if its process or its probes are gone. */
-static bool identify(struct tracer *tracer, const struct table *tids, const struct call *call,
+static bool identify(struct tracer *tracer, const struct table *tids, const struct slow_entry *call,
                      struct running_call *open)
 {
     const struct deployed_site *deployed =
@@ -233,7 +233,7 @@ int running_report(const struct mode *mode, const struct slow_trace *trace, size
         table_clear(&calls);
         return error_no_memory();
     }
-    for (const struct call *call = table_first(&calls); call; call = table_next(call))
+    for (const struct slow_entry *call = table_first(&calls); call; call = table_next(call))
         count += identify(tracer, tids, call, &opens[count]);
     qsort(opens, count, sizeof(*opens), youngest_first);
 

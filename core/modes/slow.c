@@ -121,7 +121,9 @@ static int take_record(void *state, struct target *target, const struct deployed
     if (trace->cpu && !call.cpu_unknown)
         call.cpu_unknown = measure_cpu(slow, &call);
     if (trace->user_stacks) {
-        call_stack_user(target, site, event, &user_stack);
+        stack_clear(&user_stack);
+        if (event->has_user_stack)
+            space_unwind(target->space, &event->user_stack, &user_stack);
         tracer_losses(tracer)->counts[LOSS_TRUNCATED_STACKS] += user_stack.truncated;
         call.user_stack = &user_stack;
     }
@@ -176,6 +178,7 @@ int trace_slow(const struct run_config *config, const struct slow_trace *trace,
                                         .stacks = trace->user_stacks || trace->kernel_stacks,
                                         .entry_stacks =
                                             trace->kernel_stacks && call_stack_kernel_needs_entry(),
+                                        .scripts = trace->user_stacks,
                                         .map_thread_ids = !host_sees_initial_pids()};
 
     slow.mode = (struct mode){

@@ -22,8 +22,9 @@ struct row {
 };
 
 struct output {
-    const char *path; /* NULL for stdout */
-    int fd;
+    const char *path;        /* NULL for stdout */
+    int fd;                  /* -1 if the file is replaced as a whole */
+    struct output_file file; /* for that */
     mode_t type;
     bool created, started, closed, abandoned;
     int failure; /* the first errno that cost rows */
@@ -77,7 +78,7 @@ static int open_destination(struct output *output, bool whole)
 
     output->type = exists ? file.st_mode : S_IFREG;
     if (whole && S_ISREG(output->type))
-        return exists && access(output->path, W_OK) ? -errno : output_file_check(output->path);
+        return output_file_open(&output->file, output->path, exists);
     /* Like a shell, this waits for a named pipe's reader: no probe is live yet. */
     output->fd = open(output->path, O_WRONLY | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666);
     if (output->fd < 0)
@@ -93,7 +94,7 @@ int output_open(const char *path, bool whole, struct output **result)
     if (!output)
         return error_no_memory();
     output->path = path;
-    output->fd = -1;
+    output->fd = output->file.folder = -1;
     int err = open_destination(output, whole);
     if (err) {
         err = explain(output, -err);
@@ -125,6 +126,7 @@ void output_close(struct output *output)
         unlink(output->path);
     if (output->fd >= 0)
         close(output->fd);
+    output_file_close(&output->file);
     buffer_free(&output->bytes);
     buffer_free(&output->rows);
     free(output);
@@ -312,7 +314,7 @@ int output_publish(struct output *output, bool last, int patience_ms)
     if (output->fd >= 0)
         return output_flush(output, patience_ms);
 
-    int err = output_file_replace(output->path, output->bytes.bytes, output->bytes.size);
+    int err = output_file_replace(&output->file, output->bytes.bytes, output->bytes.size);
     if (err && last) {
         note_failure(output, -err);
         drop_queue(output);

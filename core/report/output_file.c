@@ -9,40 +9,78 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "compat/util/file.h"
+
 struct draft {
-    char target[PATH_MAX], path[PATH_MAX];
+    char path[64];
 };
 
-/* Creates a file beside the one that path leads to, so that a symbolic link stays one. */
-static int draft_open(const char *path, struct draft *draft)
+static int draft_open(const struct output_file *file, struct draft *draft)
 {
-    if (strlen(path) >= sizeof(draft->target))
-        return -ENAMETOOLONG;
-    if (!realpath(path, draft->target))
-        snprintf(draft->target, sizeof(draft->target), "%s", path);
-
-    const char *slash = strrchr(draft->target, '/');
-    int folder = slash ? (int)(slash + 1 - draft->target) : 0;
-    if (snprintf(draft->path, sizeof(draft->path), "%.*s.oldtrace-XXXXXX", folder, draft->target) >=
-        (int)sizeof(draft->path))
-        return -ENAMETOOLONG;
+    snprintf(draft->path, sizeof(draft->path), "%s/.oldtrace-XXXXXX", file_name(file->folder).text);
     int fd = mkostemp(draft->path, O_CLOEXEC);
     return fd < 0 ? -errno : fd;
 }
 
-/* Gives the draft the owner and mode that writing to the target would have left. */
-static void draft_inherit(int fd, const char *target)
+/* Changes path. */
+static int open_folder(struct output_file *file, char *path)
 {
-    struct stat old;
+    char *slash = strrchr(path, '/');
+    char *name = slash ? slash + 1 : path;
 
-    if (!stat(target, &old)) {
-        /* Under another owner, the old group's rights would go to the wrong people. */
-        fchmod(fd, old.st_mode & (fchown(fd, old.st_uid, old.st_gid) ? 0707 : 0777));
-        return;
-    }
+    if (snprintf(file->name, sizeof(file->name), "%s", name) >= (int)sizeof(file->name))
+        return -ENAMETOOLONG;
+    *name = '\0';
+    file->folder = open(slash ? path : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return file->folder < 0 ? -errno : 0;
+}
+
+/* Finds the folder of the file that path leads to, so that a symbolic link stays one. */
+static int locate_existing(struct output_file *file, const char *path)
+{
+    char real[PATH_MAX] = "";
+    struct stat opened, found;
+    /* O_CREAT has the kernel refuse another user's file in a shared folder. */
+    int fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, file->mode);
+    bool failed =
+        fd < 0 || fstat(fd, &opened) || readlink(file_name(fd).text, real, sizeof(real) - 1) < 0;
+    int err = failed ? -errno : open_folder(file, real);
+
+    file_close(&fd);
+    if (failed || err)
+        return err;
+    if (fstatat(file->folder, file->name, &found, AT_SYMLINK_NOFOLLOW) ||
+        found.st_dev != opened.st_dev || found.st_ino != opened.st_ino)
+        return -ESTALE;
+    file->owner = opened.st_uid;
+    file->group = opened.st_gid;
+    file->mode = opened.st_mode & 0777;
+    return 0;
+}
+
+int output_file_open(struct output_file *file, const char *path, bool exists)
+{
     mode_t mask = umask(0);
+    char copy[PATH_MAX];
+    struct draft draft;
+
     umask(mask);
-    fchmod(fd, 0666 & ~mask);
+    *file = (struct output_file){.folder = -1, .owner = -1, .group = -1, .mode = 0666 & ~mask};
+    if (snprintf(copy, sizeof(copy), "%s", path) >= (int)sizeof(copy))
+        return -ENAMETOOLONG;
+
+    int err = exists ? locate_existing(file, path) : open_folder(file, copy);
+    int fd = err ?: draft_open(file, &draft);
+    if (fd < 0)
+        return fd;
+    close(fd);
+    unlink(draft.path);
+    return 0;
+}
+
+void output_file_close(struct output_file *file)
+{
+    file_close(&file->folder);
 }
 
 static int write_all(int fd, const char *bytes, size_t size)
@@ -60,30 +98,19 @@ static int write_all(int fd, const char *bytes, size_t size)
     return 0;
 }
 
-int output_file_check(const char *path)
+int output_file_replace(const struct output_file *file, const void *bytes, size_t size)
 {
     struct draft draft;
-    int fd = draft_open(path, &draft);
+    int fd = draft_open(file, &draft);
 
     if (fd < 0)
         return fd;
-    close(fd);
-    unlink(draft.path);
-    return 0;
-}
-
-int output_file_replace(const char *path, const void *bytes, size_t size)
-{
-    struct draft draft;
-    int fd = draft_open(path, &draft);
-
-    if (fd < 0)
-        return fd;
-    draft_inherit(fd, draft.target);
+    /* Under another owner, the old group's rights would go to the wrong people. */
+    fchmod(fd, file->mode & (fchown(fd, file->owner, file->group) ? 0707 : 0777));
     int err = write_all(fd, bytes, size);
     if (close(fd) && !err)
         err = -errno;
-    if (!err && rename(draft.path, draft.target))
+    if (!err && renameat(AT_FDCWD, draft.path, file->folder, file->name))
         err = -errno;
     if (err)
         unlink(draft.path);

@@ -19,6 +19,9 @@ static const struct {
     [LOSS_UNNAMED] = {"unnamed", "name shows", "names show",
                       "as [no room] because the BPF map of names was full; trace for a shorter "
                       "time"},
+    [LOSS_UNATTRIBUTED] = {"unattributed", "allocation is", "allocations are",
+                           "under [unattributed] because stacks came faster than they could be "
+                           "read; record fewer (-s N), or use a smaller --stack-size"},
     [LOSS_UNREADABLE] = {"unreadable", "name or value", "names or values",
                          "could not be read from the target, as happens when a page is not "
                          "resident"},

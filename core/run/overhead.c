@@ -14,6 +14,10 @@
 #define TRAPLESS_SHARE 0.1
 #define RECORD_NS 200
 #define STACK_BYTES_PER_NS 16
+/* To copy one perf event into a new thread, and to free it at the thread's exit. */
+#define INHERITED_EVENT_NS 10000
+/* Below this share of the targets' CPU time, the cost does not justify a read for each thread. */
+#define CONTENTION_ABOVE_SHARE 0.01
 
 /* The time that the targets have spent on a CPU since the last call. */
 static uint64_t read_cpu_time(const struct process_table *processes)
@@ -32,6 +36,27 @@ static uint64_t read_cpu_time(const struct process_table *processes)
     return gained_ns;
 }
 
+/* How long the targets have waited for a CPU since the last call, for each unit of time on one. */
+static double read_contention(const struct process_table *processes)
+{
+    double running_ns = 0, queued_ns = 0;
+
+    for (struct target *target = processes->first; target; target = target->next) {
+        struct schedule_times before = target->scheduled;
+
+        if (!target->counted || !target->process)
+            continue;
+        target->scheduled = process_schedule_times(target->process);
+        /* A thread that exits takes its times out of the sums. */
+        if (target->scheduled.running_ns > before.running_ns &&
+            target->scheduled.queued_ns >= before.queued_ns) {
+            running_ns += (double)(target->scheduled.running_ns - before.running_ns);
+            queued_ns += (double)(target->scheduled.queued_ns - before.queued_ns);
+        }
+    }
+    return running_ns > 0 ? queued_ns / running_ns : 0;
+}
+
 void overhead_start(struct overhead *overhead, const struct process_table *processes,
                     size_t stack_bytes)
 {
@@ -40,6 +65,7 @@ void overhead_start(struct overhead *overhead, const struct process_table *proce
     overhead->stack_bytes = stack_bytes;
     overhead->updated_ns = clock_now_ns();
     read_cpu_time(processes);
+    read_contention(processes);
 }
 
 static double cost_since_update(const struct overhead *overhead, const uint64_t *counters)
@@ -68,18 +94,28 @@ static void measure(struct overhead *overhead)
                     overhead->trap.emulated_ns, overhead->trap.stepped_ns);
 }
 
-double overhead_update(struct overhead *overhead, const struct process_table *processes,
+double overhead_update(struct overhead *overhead, const struct targets *targets,
                        const uint64_t counters[COUNTER_COUNT])
 {
     uint64_t now_ns = clock_now_ns();
-    double time_ns =
-        fmax((double)read_cpu_time(processes), (double)(now_ns - overhead->updated_ns));
+    double cpu_ns = (double)read_cpu_time(&targets->processes);
+    double elapsed_ns = (double)(now_ns - overhead->updated_ns);
 
     if (!overhead->measured &&
-        cost_since_update(overhead, counters) > fmax(time_ns, NS_PER_SECOND) * MEASURE_ABOVE_SHARE)
+        cost_since_update(overhead, counters) >
+            fmax(fmax(cpu_ns, elapsed_ns), NS_PER_SECOND) * MEASURE_ABOVE_SHARE)
         measure(overhead);
 
-    double cost_ns = fmin(cost_since_update(overhead, counters), time_ns);
+    double cost_ns =
+        cost_since_update(overhead, counters) +
+        (double)(targets->inherited_events - overhead->inherited_events) * INHERITED_EVENT_NS;
+    /* On a shared CPU, the targets could have had only a part of the elapsed time. */
+    if (cpu_ns < elapsed_ns && cost_ns > cpu_ns * CONTENTION_ABOVE_SHARE)
+        elapsed_ns /= 1 + read_contention(&targets->processes);
+
+    double time_ns = fmax(cpu_ns, elapsed_ns);
+    cost_ns = fmin(cost_ns, time_ns);
+    overhead->inherited_events = targets->inherited_events;
     memcpy(overhead->counters, counters, sizeof(overhead->counters));
     overhead->updated_ns = now_ns;
     overhead->cost_ns += cost_ns;

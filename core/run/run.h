@@ -15,7 +15,7 @@ struct run_config {
     bool command_stdout_to_stderr;
     const char *exe;                   /* with no pids, command or exe, every process is traced */
     uint64_t duration_ns, interval_ns; /* 0: none */
-    double max_overhead;               /* percent; 0: only warn */
+    double max_overhead;               /* percent; 0: the default limit */
     size_t stack_bytes;                /* how much of a user stack to copy; 0: the default */
     bool dry_run;                      /* only plan, check and call live(): for the doctor */
     int output_fd;                     /* the run ends when its reader goes away; -1: none */

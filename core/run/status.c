@@ -68,6 +68,7 @@ void status_refresh(struct tracer *tracer, bool final)
     lost[LOSS_MAP_FULL] = counters[COUNTER_MAP_FULL];
     lost[LOSS_UNTIMED] = counters[COUNTER_UNTIMED];
     lost[LOSS_UNNAMED] = counters[COUNTER_UNNAMED];
+    lost[LOSS_UNATTRIBUTED] = counters[COUNTER_STACKLESS];
     lost[LOSS_UNREADABLE] = counters[COUNTER_UNREADABLE] + tracer->losses.undecoded;
     lost[LOSS_TRUNCATED_NAMES] = counters[COUNTER_STRING_TRUNCATED];
     if (tracer->mode->planner.settings.timed || tracer->mode->planner.settings.slow) {
@@ -103,7 +104,7 @@ double status_refresh_overhead(struct tracer *tracer)
     /* A timer's sample copies a stack as a record does. */
     if (tracer->mode->sample)
         counters[COUNTER_SENT] = tracer->perf_hits;
-    double percent = overhead_update(&tracer->overhead, &tracer->targets.processes, counters);
+    double percent = overhead_update(&tracer->overhead, &tracer->targets, counters);
     tracer->status.overhead_percent = overhead_percent(&tracer->overhead);
     return percent;
 }

@@ -16,6 +16,7 @@
 #include "core/targets/attach.h"
 #include "core/targets/discover.h"
 #include "core/targets/follow.h"
+#include "core/targets/script_layouts.h"
 
 #define TICK_NS (25 * NS_PER_MS)
 #define URGENT_TICK_NS (4 * NS_PER_MS)
@@ -24,6 +25,9 @@
 #define SHORT_HOLD_BACK_NS NS_PER_MS
 #define STATUS_EVERY_NS (500 * NS_PER_MS)
 #define WARN_ABOVE_PERCENT 10
+/* The limit for a process that oldtrace did not start, and how long it may be exceeded. */
+#define DEFAULT_MAX_PERCENT 50
+#define DEFAULT_GRACE_NS (5 * NS_PER_SECOND)
 #define STRAGGLER_WAITS 5
 #define STRAGGLER_WAIT_US 2000
 /* A wrapper that started the target needs a moment to exit after it. */
@@ -31,6 +35,7 @@
 
 struct schedule {
     uint64_t end_ns, interval_ns, status_ns;
+    uint64_t within_limit_ns; /* when the overhead was last below the default limit */
     bool warned;
 };
 
@@ -116,6 +121,11 @@ static int handle_event(void *context, const struct event *event)
                                 registry_site(&tracer->targets.registry, header->site), event);
 }
 
+static int describe_scripts(struct tracer *tracer)
+{
+    return tracer->mode->rings.stack_bytes ? script_layouts_update(&tracer->targets) : 0;
+}
+
 static int drain(struct tracer *tracer, uint64_t until_ns)
 {
     int err = tracer->mode->poll ? tracer->mode->poll(tracer->mode->planner.state) : 0;
@@ -151,8 +161,11 @@ static int report(struct tracer *tracer, enum report_kind kind)
 static void watch_overhead(struct tracer *tracer, struct schedule *schedule)
 {
     double limit = tracer->config->max_overhead, percent = status_refresh_overhead(tracer);
+    uint64_t now_ns = clock_now_ns();
 
-    if (limit > 0 && percent > limit) {
+    if (percent <= DEFAULT_MAX_PERCENT || tracer->config->command)
+        schedule->within_limit_ns = now_ns;
+    if (limit > 0 ? percent > limit : now_ns - schedule->within_limit_ns >= DEFAULT_GRACE_NS) {
         tracer->status.stopping_percent = percent;
         tracer->status.end = RUN_OVERHEAD;
     } else if (limit <= 0 && percent > WARN_ABOVE_PERCENT && !schedule->warned) {
@@ -178,6 +191,9 @@ static bool decoding_is_urgent(const struct tracer *tracer)
 {
     uint64_t now_ns = clock_now_ns();
 
+    /* Script frames are named from the target's memory, which may not last. Samples wake us. */
+    if (tracer->targets.captures_scripts && !tracer->mode->sample)
+        return true;
     for (const struct target *target = tracer->targets.processes.first; target;
          target = target->next) {
         const struct estimator *estimator = target->tracee ? target->tracee->estimator : NULL;
@@ -244,7 +260,7 @@ static int turn(struct tracer *tracer, struct schedule *schedule)
     if (err || status->end != RUN_GOING)
         return err;
 
-    err = follow_upkeep(&tracer->targets);
+    err = follow_upkeep(&tracer->targets) ?: describe_scripts(tracer);
     if (now_ns >= schedule->status_ns) {
         schedule->status_ns = now_ns + STATUS_EVERY_NS;
         watch_overhead(tracer, schedule);
@@ -264,6 +280,7 @@ static int loop(struct tracer *tracer)
         .end_ns = config->duration_ns ? start_ns + config->duration_ns : UINT64_MAX,
         .interval_ns = config->interval_ns ? start_ns + config->interval_ns : UINT64_MAX,
         .status_ns = start_ns + STATUS_EVERY_NS,
+        .within_limit_ns = start_ns,
     };
     int err = 0;
 
@@ -356,6 +373,8 @@ static int start(struct tracer *tracer)
         err = discover_rescan(&tracer->targets);
     if (!err && tracer->mode->begin)
         err = tracer->mode->begin(tracer->mode->planner.state);
+    if (!err)
+        err = describe_scripts(tracer);
     if (err)
         return err;
     if (host_sees_initial_pids())

@@ -197,7 +197,8 @@ static int replace_user_sites(struct targets *targets, struct target *target, st
                   ?: target_add_deployment(target, deployment_hold(pool));
     else if (!err)
         err = deploy_user_sites(targets, target, draft, reach);
-    targets->missed.late_processes += target->deployment_count && (targets->live || target->waited_for_startup);
+    targets->missed.late_processes +=
+        target->deployment_count && (targets->live || target->waited_for_startup);
     return err;
 }
 

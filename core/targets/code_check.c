@@ -74,8 +74,7 @@ static int refuse(const struct memory *memory, const struct site *site, const ch
                      cause, process_pid(memory->process));
 }
 
-/* own is the process's copy of the site's file. It is NULL if a missed hit there does not matter.
- */
+/* own is the process's copy of the site's file, or NULL if a missed hit does not matter. */
 static int check_site(const struct memory *memory, const struct site *site,
                       const struct module *own)
 {

@@ -9,6 +9,7 @@
 #include "core/targets/attach.h"
 #include "core/targets/code_check.h"
 #include "core/targets/discover.h"
+#include "core/targets/ignored.h"
 #include "core/targets/untracked.h"
 
 /* The record of an exit can be lost, so each target is also checked this often. */
@@ -232,9 +233,11 @@ int follow_record(struct targets *targets, const struct event *event, struct tar
     if (!target && targets->takes_all && event->pid != getpid())
         err = add_discovered(targets, event->pid, &target);
     *found = !err && target && target->state != TARGET_BYSTANDER ? target : NULL;
-    if (!*found)
+    if (!*found) {
         attach_mark(targets, header->tgid, PROCESS_IGNORED);
-    else if (target->tgid != header->tgid)
+        return err ?: ignored_add(&targets->ignored, header->tgid, event->pid);
+    }
+    if (target->tgid != header->tgid)
         err = process_table_bind(&targets->processes, target, header->tgid);
     return err;
 }
@@ -292,6 +295,8 @@ static int retire_dead(struct targets *targets)
             !table_put(&tgids, &target->tgid, sizeof(target->tgid), 1))
             err = error_no_memory();
     }
+    if (!err)
+        err = ignored_take_gone(&targets->ignored, &targets->processes, &tgids);
     if (!err && table_count(&tgids)) {
         err = maps_forget(targets->registry.maps, &tgids);
         forget_aggregates(&targets->aggregates, &tgids);
@@ -342,6 +347,8 @@ int follow_upkeep(struct targets *targets)
 
     for (struct target *target = targets->processes.first; !err && target; target = target->next)
         err = tend(targets, target, now_ns);
+    if (!err)
+        err = maps_prune(targets->registry.maps);
     if (err || now_ns - targets->retired_ns < RETIRE_EVERY_NS || follow_done(targets))
         return err;
     if (targets->sideband_lost)

@@ -30,6 +30,10 @@ struct target {
     bool waited_for_startup;       /* so it has run code of its own without probes */
     bool started;                  /* it was forked by a process that was past its start-up */
     bool exec_may_move;            /* its probes must not be inherited, nor stay through an exec */
+    struct {
+        uint64_t layout_id;
+        uint32_t tgid;
+    } described; /* what MAP_SCRIPT_LAYOUTS has been told of it */
 
     bool changed; /* it has mapped files that no plan has seen */
     bool counted;
@@ -37,6 +41,7 @@ struct target {
     uint64_t plan_after_ns;
     uint64_t died_ns;
     uint64_t cpu_ns;
+    struct schedule_times scheduled;
 };
 
 /* Starts zeroed. */

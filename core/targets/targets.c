@@ -33,6 +33,7 @@ void targets_close(struct targets *targets)
     launch_close(targets->launch);
     registry_clear(&targets->registry);
     untracked_clear(&targets->untracked);
+    table_clear(&targets->ignored);
     table_clear(&targets->aggregates);
     if (targets->program.file)
         elf_file_close(targets->program.file);

@@ -45,7 +45,7 @@ struct targets {
     struct registry registry;
 
     struct process_table processes;
-    struct table untracked;
+    struct table untracked, ignored;
     struct table aggregates; /* MAP_AGGREGATES as it was last read */
     struct launch *launch;
     struct module program; /* of --exe: a process becomes a target when it runs this */
@@ -62,9 +62,10 @@ struct targets {
     } missed;
     uint64_t inherited_events; /* perf events that were copied into threads which have exited */
 
-    bool live;           /* tracing has begun */
-    bool sideband_lost;  /* records of forks, execs or mappings were dropped */
-    uint64_t drained_ns; /* every event before this has been handled */
+    bool captures_scripts; /* BPF has the layout of an interpreter */
+    bool live;             /* tracing has begun */
+    bool sideband_lost;    /* records of forks, execs or mappings were dropped */
+    uint64_t drained_ns;   /* every event before this has been handled */
     uint64_t retired_ns;
 };
 

@@ -133,9 +133,8 @@ int guardian_adopt(const struct semaphore *semaphore, struct guardian_ticket *ti
 
 bool guardian_hold(int fd, enum removal_class class, struct guardian_ticket *ticket)
 {
-    struct guardian_request request = {.verb = GUARDIAN_HOLD,
-                                       .number = ticket->number ?: ++guardian.last_number,
-                                       .class = class};
+    struct guardian_request request = {
+        .verb = GUARDIAN_HOLD, .number = ticket->number ?: ++guardian.last_number, .class = class};
     int result;
 
     if (start() || !ask(&request, &fd, 1, &result) || result)

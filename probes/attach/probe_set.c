@@ -45,8 +45,8 @@ struct probe_set {
     bool placed;
     enum probe_route route;
     bool follows_forks, inherits;
-    bool lost_owners;       /* some links or PMU events are bound to a thread that has exited */
-    uint64_t repaid_by_ns;  /* when the events inherited so far would be within the allowed rate */
+    bool lost_owners;      /* some links or PMU events are bound to a thread that has exited */
+    uint64_t repaid_by_ns; /* when the events inherited so far would be within the allowed rate */
 };
 
 static struct process *first_process(const struct probe_set *set)

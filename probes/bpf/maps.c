@@ -4,6 +4,7 @@
 #include <bpf/libbpf.h>
 #include <unistd.h>
 
+#include "bpfobj/script.h"
 #include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
 #include "compat/kernel/refusal.h"
@@ -14,8 +15,7 @@
 #define MIN_ENTRIES 16
 /* What the kernel adds to each entry of a hash map, at most. */
 #define ENTRY_OVERHEAD 80
-/* Of the memory that may be locked, one map takes this share. The rest is for programs and rings.
- */
+/* One map may take a tenth of the lockable memory. Programs and rings need some of it too. */
 #define BUDGET_SHARE 10
 
 struct shape {
@@ -33,6 +33,11 @@ struct shape {
     {                                                                                              \
         holds, BPF_MAP_TYPE_HASH, sizeof(key), sizeof(value), entries                              \
     }
+#define PROGRAMS                                                                                   \
+    {                                                                                              \
+        "programs", BPF_MAP_TYPE_PROG_ARRAY, sizeof(uint32_t), sizeof(uint32_t),                   \
+            SCRIPT_PROGRAM_COUNT                                                                   \
+    }
 
 static const struct shape shapes[MAP_COUNT] = {
     [MAP_CONTROL] = PER_CPU("settings", BPF_MAP_TYPE_ARRAY, struct control),
@@ -42,19 +47,42 @@ static const struct shape shapes[MAP_COUNT] = {
     [MAP_PROCESSES] = HASH("processes", uint32_t, uint64_t, 8192),
     [MAP_STRINGS] = HASH("names", uint64_t, struct string, 32768),
     [MAP_CHUNKS] = HASH("stacks", uint64_t, struct chunk, 32768),
-    [MAP_AGGREGATES] = HASH("sums", struct aggregate_key, struct aggregate, 131072),
-    [MAP_SCOPES] = HASH("open methods", struct place, struct scope, 32768),
-    [MAP_OPEN_CALLS] = HASH("open calls", struct place, struct open_call, 65536),
-    [MAP_SLOW_CALLS] = HASH("open calls", struct place, struct call, 32768),
+    [MAP_AGGREGATES] = HASH("aggregates", struct aggregate_key, struct aggregate, 131072),
+    [MAP_STACKLESS] = HASH("totals", struct aggregate_key, struct aggregate, 8192),
+    [MAP_SCOPES] = HASH("open methods", struct state_key, struct scope, 32768),
+    [MAP_OPEN_CALLS] = HASH("open calls", struct state_key, struct open_call, 65536),
+    [MAP_SLOW_CALLS] = HASH("open calls", struct state_key, struct slow_entry, 32768),
+    [MAP_SCRIPT_LAYOUTS] = HASH("interpreters", uint32_t, struct script_description, 1024),
+    [MAP_SCRIPT_WALKS] = PER_CPU("script stacks", BPF_MAP_TYPE_ARRAY, struct script_walk),
+    [MAP_SCRIPT_PROGRAMS] = PROGRAMS,
+    [MAP_SCRIPT_LINK_PROGRAMS] = PROGRAMS,
+    [MAP_SCRIPT_TIMER_PROGRAMS] = PROGRAMS,
     [MAP_KERNEL_STACKS] = {"kernel stacks", BPF_MAP_TYPE_STACK_TRACE, sizeof(uint32_t),
                            sizeof(struct kernel_stack), 16384},
+};
+
+/* An entry of MAP_STRINGS or MAP_CHUNKS that has been moved to user space. */
+struct evicted {
+    uint64_t round; /* the last in which it was moved, or found to be in use */
+    union {
+        struct string string;
+        struct chunk chunk;
+    };
+};
+
+struct store {
+    struct table evicted; /* by hash */
+    uint64_t round;
+    uint64_t stored; /* BPF's count of insertions when the map was last emptied */
 };
 
 struct maps {
     int fds[MAP_COUNT];
     uint32_t entries[MAP_COUNT];
+    bool claimed[MAP_COUNT];
     size_t budget;
-    struct table strings; /* hash -> const char * */
+    struct store strings, chunks;
+    struct table interned; /* hash -> const char * */
 };
 
 int maps_open(struct maps **maps)
@@ -78,7 +106,9 @@ void maps_close(struct maps *maps)
         if (maps->fds[i] >= 0)
             close(maps->fds[i]);
     }
-    table_clear(&maps->strings);
+    table_clear(&maps->strings.evicted);
+    table_clear(&maps->chunks.evicted);
+    table_clear(&maps->interned);
     free(maps);
 }
 
@@ -113,6 +143,14 @@ int maps_fd(struct maps *maps, enum map_id map)
 uint32_t maps_room(struct maps *maps, enum map_id map)
 {
     return maps_fd(maps, map) < 0 ? 0 : maps->entries[map];
+}
+
+bool maps_claim(struct maps *maps, enum map_id map)
+{
+    if (maps->fds[map] < 0 || maps->claimed[map])
+        return false;
+    maps->claimed[map] = true;
+    return true;
 }
 
 bool maps_lookup(const struct maps *maps, enum map_id map, const void *key, void *value)
@@ -164,8 +202,9 @@ int maps_read(const struct maps *maps, enum map_id map, struct table *entries)
 
 int maps_forget(const struct maps *maps, const struct table *dead)
 {
-    static const enum map_id by_process[] = {MAP_PROCESSES, MAP_AGGREGATES, MAP_SCOPES,
-                                             MAP_OPEN_CALLS, MAP_SLOW_CALLS};
+    static const enum map_id by_process[] = {MAP_PROCESSES,     MAP_AGGREGATES, MAP_STACKLESS,
+                                             MAP_SCOPES,        MAP_OPEN_CALLS, MAP_SLOW_CALLS,
+                                             MAP_SCRIPT_LAYOUTS};
     int err = 0;
 
     for (size_t i = 0; !err && i < ARRAY_SIZE(by_process); i++) {
@@ -194,31 +233,121 @@ void maps_counters(const struct maps *maps, uint64_t sums[COUNTER_COUNT])
     }
 }
 
-static const char *string_from_words(const struct string *text)
+/* Keeps an evicted entry for another round. A chunk keeps the chunks inside it too. */
+static void keep(struct store *store, enum map_id map, uint64_t hash)
 {
-    size_t skip = text->skip % sizeof(uint64_t);
-    size_t room = sizeof(text->words) - skip;
-    const char *start = (const char *)text->words + skip;
+    struct evicted *entry;
 
-    return text_intern(start, strnlen(start, text->length < room ? text->length : room));
+    while ((entry = table_get(&store->evicted, &hash, sizeof(hash))) &&
+           entry->round != store->round) {
+        entry->round = store->round;
+        hash = map == MAP_CHUNKS ? entry->chunk.inner : 0;
+    }
+}
+
+static int drop_unused(const struct maps *maps, struct store *store, enum map_id map)
+{
+    struct table aggregates = {0};
+    int err = maps_read(maps, MAP_AGGREGATES, &aggregates);
+
+    /* An open call needs no look of its own: it made an aggregate when it was counted. */
+    for (void *each = table_first(&aggregates); each; each = table_next(each)) {
+        const struct aggregate_key *key = table_key(each, NULL);
+
+        for (int i = 0; i < PART_COUNT; i++)
+            keep(store, map, key->parts[i]);
+    }
+    for (struct evicted *entry = table_first(&store->evicted), *next; !err && entry; entry = next) {
+        next = table_next(entry);
+        if (entry->round != store->round)
+            table_remove(&store->evicted, entry);
+    }
+    table_clear(&aggregates);
+    return err;
+}
+
+/*
+ * A program may be about to use a hash that it has just found in the map, and records in the rings
+ * hold hashes too. So every entry is kept for one round, even if no aggregate refers to it.
+ */
+static int evict(struct maps *maps, struct store *store, enum map_id map, uint64_t stored)
+{
+    struct table entries = {0};
+
+    if (stored - store->stored <= maps->entries[map] / 2)
+        return 0;
+    store->stored = stored;
+    store->round++;
+    table_clear(&maps->interned);
+
+    int err = drop_unused(maps, store, map) ?: maps_read(maps, map, &entries);
+    for (void *value = table_first(&entries); !err && value; value = table_next(value)) {
+        const uint64_t *hash = table_key(value, NULL);
+        struct evicted *entry = table_put(&store->evicted, hash, sizeof(*hash), sizeof(*entry));
+
+        if (entry) {
+            entry->round = store->round;
+            memcpy(&entry->string, value, shapes[map].value_size);
+            maps_delete(maps, map, hash);
+        } else {
+            err = error_no_memory();
+        }
+    }
+    table_clear(&entries);
+    return err;
+}
+
+int maps_prune(struct maps *maps)
+{
+    uint64_t counters[COUNTER_COUNT];
+
+    if (maps->fds[MAP_STRINGS] < 0 && maps->fds[MAP_CHUNKS] < 0)
+        return 0;
+    maps_counters(maps, counters);
+    return evict(maps, &maps->strings, MAP_STRINGS, counters[COUNTER_STRINGS_STORED])
+               ?: evict(maps, &maps->chunks, MAP_CHUNKS, counters[COUNTER_CHUNKS_STORED]);
+}
+
+static bool find_stored(const struct maps *maps, const struct store *store, enum map_id map,
+                        uint64_t hash, void *value)
+{
+    const struct evicted *entry = table_get(&store->evicted, &hash, sizeof(hash));
+
+    if (entry)
+        memcpy(value, &entry->string, shapes[map].value_size);
+    return entry || maps_lookup(maps, map, &hash, value);
+}
+
+bool maps_chunk(const struct maps *maps, uint64_t hash, struct chunk *chunk)
+{
+    return find_stored(maps, &maps->chunks, MAP_CHUNKS, hash, chunk);
+}
+
+static const char *string_from_words(const struct string *string)
+{
+    size_t skip = string->skip % sizeof(uint64_t);
+    size_t room = sizeof(string->words) - skip;
+    const char *start = (const char *)string->words + skip;
+
+    return text_intern(start, strnlen(start, string->length < room ? string->length : room));
 }
 
 const char *maps_string(struct maps *maps, uint64_t hash)
 {
-    struct string text;
+    struct string string;
 
     if (hash == STRING_ABSENT)
         return text_format("%s", "");
     if (hash == STRING_UNREADABLE)
         return text_format("[unreadable]");
 
-    const char **known = table_get(&maps->strings, &hash, sizeof(hash));
+    const char **known = table_get(&maps->interned, &hash, sizeof(hash));
     if (known)
         return *known;
-    if (!maps_lookup(maps, MAP_STRINGS, &hash, &text))
+    if (!find_stored(maps, &maps->strings, MAP_STRINGS, hash, &string))
         return text_format("[no room]");
-    const char *interned = string_from_words(&text);
-    known = table_put(&maps->strings, &hash, sizeof(hash), sizeof(*known));
+    const char *interned = string_from_words(&string);
+    known = table_put(&maps->interned, &hash, sizeof(hash), sizeof(*known));
     if (known)
         *known = interned;
     return interned;

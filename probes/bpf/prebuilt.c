@@ -21,6 +21,7 @@ EMBED(alloc);
 EMBED(emit);
 EMBED(functions);
 EMBED(methods);
+EMBED(script);
 EMBED(syscalls);
 
 static const struct {
@@ -32,14 +33,20 @@ static const struct {
     [PROGRAM_COUNT_CALLS] = {&methods_object, "count"},
     [PROGRAM_METHOD_ENTER] = {&methods_object, "method_enter"},
     [PROGRAM_METHOD_LEAVE] = {&methods_object, "method_leave"},
+    [PROGRAM_FIBER_SUSPEND] = {&methods_object, "fiber_suspend"},
+    [PROGRAM_FIBER_RESUME] = {&methods_object, "fiber_resume"},
     [PROGRAM_COROUTINE_SWITCH] = {&functions_object, "coroutine_switch"},
     [PROGRAM_FUNCTION_ENTER] = {&functions_object, "function_enter"},
     [PROGRAM_FUNCTION_LEAVE] = {&functions_object, "function_leave"},
     [PROGRAM_SLOW_ENTER] = {&functions_object, "slow_enter"},
     [PROGRAM_SLOW_LEAVE] = {&functions_object, "slow_leave"},
     [PROGRAM_ALLOC] = {&alloc_object, "alloc"},
+    [PROGRAM_ALLOC_FORWARD] = {&alloc_object, "alloc_forward"},
     [PROGRAM_SYSCALL_ENTER] = {&syscalls_object, "syscall_enter"},
     [PROGRAM_SYSCALL_LEAVE] = {&syscalls_object, "syscall_leave"},
+    [PROGRAM_SCRIPT_FIND_THREAD] = {&script_object, "script_find_thread"},
+    [PROGRAM_SCRIPT_READ_FRAMES] = {&script_object, "script_read_frames"},
+    [PROGRAM_SCRIPT_SAMPLE] = {&script_object, "script_sample"},
 };
 
 int prebuilt_get(enum program_id id, struct prebuilt *program)

@@ -8,17 +8,19 @@
 #include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
 #include "compat/kernel/refusal.h"
+#include "compat/kernel/uprobe_link.h"
 #include "compat/util/error.h"
 #include "probes/bpf/specialize.h"
 
 #define VERIFIER_LOG_BYTES (8 << 20)
-/* The part of the map of scopes that entries of finished calls may take. */
+/* Entries that are kept for later calls may take one part in this many of MAP_SCOPES. */
 #define KEPT_SHARE 8
 
-_Static_assert(sizeof(struct partner) == sizeof(struct scope), "they share a map");
+_Static_assert(sizeof(struct binding) == sizeof(struct scope), "they share a map");
 _Static_assert(SITE_ARGS == OPERAND_ARG_COUNT, "a site's args are operands");
-_Static_assert(SITE_STRINGS == OPERAND_STRING_COUNT, "a site's texts are operands");
-_Static_assert(SITE_FILTERS == OPERAND_FILTER_COUNT, "a site's skips are operands");
+_Static_assert(SITE_STRINGS == OPERAND_STRING_COUNT, "a site's strings are operands");
+_Static_assert(SITE_FILTERS == OPERAND_FILTER_COUNT, "a site's filters are operands");
+_Static_assert(SITE_INNER_CALLERS == MAX_INNER_CALLERS, "a site's inner callers are parameters");
 
 static enum program_id program_for(const struct site *site, bool slow)
 {
@@ -31,6 +33,10 @@ static enum program_id program_for(const struct site *site, bool slow)
         return tracepoint ? PROGRAM_SYSCALL_ENTER : PROGRAM_METHOD_ENTER;
     case SITE_METHOD_LEAVE:
         return tracepoint ? PROGRAM_SYSCALL_LEAVE : PROGRAM_METHOD_LEAVE;
+    case SITE_FIBER_SUSPEND:
+        return PROGRAM_FIBER_SUSPEND;
+    case SITE_FIBER_RESUME:
+        return PROGRAM_FIBER_RESUME;
     case SITE_CALL_ENTER:
         return slow ? PROGRAM_SLOW_ENTER : PROGRAM_FUNCTION_ENTER;
     case SITE_CALL_LEAVE:
@@ -39,6 +45,8 @@ static enum program_id program_for(const struct site *site, bool slow)
         return PROGRAM_COROUTINE_SWITCH;
     case SITE_ALLOC:
         return PROGRAM_ALLOC;
+    case SITE_ALLOC_FORWARD:
+        return PROGRAM_ALLOC_FORWARD;
     default:
         return PROGRAM_EMIT;
     }
@@ -81,6 +89,12 @@ static void fill_site(const struct site *site, struct specialization *out)
     } else if (site->action == SITE_CALL_LEAVE) {
         out->params[PARAM_ABANDONS] = site->leave.untimed;
         out->params[PARAM_CONTINUES] = site->leave.continues;
+    } else if (site->action == SITE_ALLOC) {
+        out->params[PARAM_MIN_SIZE] = site->alloc.min_size;
+        out->params[PARAM_MAX_SIZE] = site->alloc.max_size ?: UINT64_MAX;
+        out->params[PARAM_JUMPED_TO] = site->alloc.jumped_to;
+        for (int i = 0; i < SITE_INNER_CALLERS; i++)
+            out->params[PARAM_INNER_CALLER + i] = (int64_t)site->alloc.inner_callers[i];
     }
     out->params[PARAM_IN_COROUTINE] = site->in_coroutine;
     out->params[PARAM_COROUTINE_ID_OFFSET] = site->coroutine_layout.id_offset;
@@ -96,11 +110,14 @@ static void fill_settings(const struct program_settings *settings, uint64_t *par
     params[PARAM_NOTE_COROUTINE] = settings->notes_coroutines;
     params[PARAM_THRESHOLD] = settings->threshold_ns;
     params[PARAM_STACKS] = settings->stacks;
+    params[PARAM_SCRIPTS] = settings->scripts;
     params[PARAM_TIMED] = settings->timed;
     params[PARAM_HISTOGRAM] = settings->histograms;
     params[PARAM_WALK_FRAMES] = settings->walk_frames;
     params[PARAM_SAMPLE_COUNT] = settings->sample_count > 1 ? settings->sample_count : 0;
-    params[PARAM_SAMPLE_BYTES] = settings->sample_bytes;
+    params[PARAM_SAMPLE_ADAPTIVELY] = settings->sample_adaptively;
+    params[PARAM_KEEP_TOTALS] = settings->keep_totals;
+    params[PARAM_FIBERS] = settings->fibers;
 }
 
 static int load_code(const struct prebuilt *program, const struct code *code, uint32_t attach_type,
@@ -165,6 +182,8 @@ static int load(enum program_id id, const struct specialization *site, uint32_t 
     struct code code;
     int err = prebuilt_get(id, &program);
 
+    if (site->params[PARAM_TIMER])
+        program.type = BPF_PROG_TYPE_PERF_EVENT;
     if (!err)
         err = specialize(program.insns, program.count, site, &code);
     if (err)
@@ -174,15 +193,24 @@ static int load(enum program_id id, const struct specialization *site, uint32_t 
     return fd;
 }
 
-static int map_fd(void *maps, enum map_id map)
+struct program_maps {
+    struct maps *maps;
+    enum map_id tail_calls; /* what stands for MAP_SCRIPT_PROGRAMS */
+};
+
+static int map_fd(void *context, enum map_id map)
 {
-    return maps_fd(maps, map);
+    const struct program_maps *own = context;
+
+    return maps_fd(own->maps, map == MAP_SCRIPT_PROGRAMS ? own->tail_calls : map);
 }
 
 int program_load(struct maps *maps, const struct program_settings *settings,
-                 const struct site *site, uint64_t names)
+                 const struct site *site, uint64_t ids)
 {
-    struct specialization specialization = {.map_fd = map_fd, .context = maps};
+    struct program_maps own = {maps, settings->attach_type ? MAP_SCRIPT_LINK_PROGRAMS
+                                                           : MAP_SCRIPT_PROGRAMS};
+    struct specialization specialization = {.map_fd = map_fd, .context = &own};
 
     fill_settings(settings, specialization.params);
     fill_site(site, &specialization);
@@ -195,9 +223,21 @@ int program_load(struct maps *maps, const struct program_settings *settings,
     specialization.params[PARAM_NOTE_THREAD] =
         settings->notes_threads && (site->in_coroutine || site->action == SITE_COROUTINE);
     specialization.params[PARAM_IDS_IN_COOKIE] = settings->attach_type && settings->loaded;
-    specialization.params[PARAM_IDS] = specialization.params[PARAM_IDS_IN_COOKIE] ? 0 : names;
+    specialization.params[PARAM_IDS] = specialization.params[PARAM_IDS_IN_COOKIE] ? 0 : ids;
     return load(program_for(site, settings->slow), &specialization, settings->attach_type,
                 settings->loaded);
+}
+
+int program_load_capture(struct maps *maps, enum program_id id, enum map_id tail_calls)
+{
+    struct program_maps own = {maps, tail_calls};
+    struct specialization specialization = {.map_fd = map_fd, .context = &own};
+
+    /* The timer's own program reads the kernel's stack. */
+    specialization.read_user = id != PROGRAM_SCRIPT_SAMPLE && feature_available(FEATURE_READ_USER);
+    specialization.params[PARAM_TIMER] = tail_calls == MAP_SCRIPT_TIMER_PROGRAMS;
+    return load(id, &specialization,
+                tail_calls == MAP_SCRIPT_LINK_PROGRAMS ? UPROBE_LINK_ATTACH_TYPE : 0, NULL);
 }
 
 int program_load_idle(void)

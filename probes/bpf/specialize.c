@@ -23,7 +23,7 @@ static bool is_jump(const struct bpf_insn *insn)
     return BPF_CLASS(insn->code) == BPF_JMP && insn->code != INSN_CALL && insn->code != INSN_EXIT;
 }
 
-/* The slot that this instruction loads, or -1. */
+/* The parameter that this instruction loads, or -1. */
 static int param_at(const struct step *step)
 {
     bool marked = step[0].insn.code == INSN_LOAD_WIDE && step[1].insn.imm == PARAM_MARK;
@@ -37,7 +37,8 @@ static uint64_t param_value(const struct specialization *site, int param)
                                       : site->params[param];
 }
 
-/* Where a block compares a slot for equality, the jump becomes unconditional or goes nowhere. */
+/* Where a block compares a parameter for equality, the jump becomes unconditional or goes nowhere.
+ */
 static void fold_branches(struct step *steps, size_t count, const struct specialization *site)
 {
     uint64_t values[MAX_BPF_REG] = {0};

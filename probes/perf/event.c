@@ -143,6 +143,8 @@ static void decode_sample(struct reader *reader, uint64_t sample_type, struct ev
         uint64_t size = take32(reader);
         const void *data = take(reader, size);
 
+        event->raw = data;
+        event->raw_size = size;
         memset(event->data, 0, sizeof(event->data));
         if (data)
             memcpy(event->data, data, size < sizeof(event->data) ? size : sizeof(event->data));

@@ -3,6 +3,7 @@
 
 #include <linux/perf_event.h>
 
+#include "bpfobj/record.h"
 #include "compat/proc/process.h"
 #include "symbolize/unwind/stack.h"
 
@@ -11,7 +12,7 @@
 #define EVENT_SAMPLE_TYPE (EVENT_STAMP | PERF_SAMPLE_RAW)
 /* In perf's numbering: AX to IP, and R8 to R15. */
 #define EVENT_USER_REGISTERS 0xff01ffULL
-#define EVENT_DATA_WORDS 24
+#define EVENT_DATA_WORDS RECORD_MAX_WORDS
 
 enum event_kind {
     EVENT_OTHER,
@@ -31,6 +32,8 @@ struct event {
     pid_t pid, tid; /* in oldtrace's pid namespace; 0 for a process outside it */
 
     uint64_t data[EVENT_DATA_WORDS]; /* a record of bpfobj/record.h */
+    const void *raw;                 /* the same, at any length, and not aligned */
+    size_t raw_size;
     bool has_user_stack;
     struct stack_copy user_stack;
     const uint64_t *kernel_frames;

@@ -2,13 +2,17 @@
 
 #include <sys/ioctl.h>
 
+#include "compat/kernel/features.h"
 #include "compat/kernel/host.h"
+#include "compat/kernel/kernel_version.h"
 #include "compat/kernel/refusal.h"
 #include "compat/util/array.h"
 #include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
+#include "probes/bpf/program.h"
 #include "probes/perf/inherited.h"
+#include "probes/perf/script_chunks.h"
 
 /* On a host with many CPUs, each ring shrinks until together they fit into this. */
 #define TOTAL_RING_BYTES (128 << 20)
@@ -16,7 +20,7 @@
 /* What a sample holds beside its stack, at most. */
 #define SAMPLE_OVERHEAD 512
 /* A ring fills up in so many doublings of the sampling period. */
-#define BACKLOG_STEPS 24
+#define BACKLOG_STEPS 12
 /* Thread ids are reused, so which timer counts for a thread is decided anew this often. */
 #define TIMER_CHOICE_NS (10 * NS_PER_SECOND)
 
@@ -37,6 +41,8 @@ struct events {
     struct cpu_output *outputs;
     size_t count; /* of outputs */
     uint64_t received, dropped;
+
+    struct script_chunks *chunks; /* one for each ring, if user stacks are copied */
 
     struct inherited_events timers;
     struct table chosen_timers; /* a thread and a ring -> the id of a timer */
@@ -83,7 +89,8 @@ static int open_stack_output(struct events *events, struct cpu_output *output, i
 static int connect_bpf(struct events *events)
 {
     const struct events_config *config = &events->config;
-    size_t step = events->rings.size / (config->stack_bytes + SAMPLE_OVERHEAD) / BACKLOG_STEPS;
+    /* A quarter is left for side-band records and script frames. */
+    size_t limit = events->rings.size / 4 * 3 / (config->stack_bytes + SAMPLE_OVERHEAD);
     int err = 0;
 
     events->outputs = calloc(events->rings.count, sizeof(*events->outputs));
@@ -94,12 +101,32 @@ static int connect_bpf(struct events *events)
         struct cpu_output *output = &events->outputs[events->count];
 
         *output = (struct cpu_output){ring->cpu, -1,
-                                      .control = {.period = 1, .backlog_step = step ? step : 1}};
+                                      .control = {.period = 1,
+                                                  .backlog_step = limit / BACKLOG_STEPS + 1,
+                                                  .backlog_limit = limit}};
         err = maps_update(events->maps, MAP_OUTPUT, &output->cpu, &ring->fd);
         if (!err && (config->stack_bytes || config->kernel_stacks))
             err = open_stack_output(events, output, ring->fd);
     }
     return err;
+}
+
+/* The program that captures script frames with each sample, or 0: they are then read afterwards. */
+static int load_timer_program(struct events *events)
+{
+    if (!host_version_allowed(4, 9) || host_kernel_code() < kernel_code(4, 9, 0))
+        return 0;
+    int fd = program_load_capture(events->maps, PROGRAM_SCRIPT_SAMPLE, MAP_SCRIPT_TIMER_PROGRAMS);
+    int err = fd < 0 ? fd : maps_fd(events->maps, MAP_OUTPUT);
+
+    for (size_t i = 0; err >= 0 && i < events->rings.count; i++)
+        err = maps_update(events->maps, MAP_OUTPUT, &events->rings.cpus[i].cpu,
+                          &events->rings.cpus[i].fd);
+    if (err >= 0)
+        return fd;
+    log_verbose("script frames are read after each sample: %s", error_text());
+    file_close(&fd);
+    return 0;
 }
 
 static int open_rings(struct events *events)
@@ -120,6 +147,9 @@ static int open_rings(struct events *events)
     }
     log_verbose("%zu rings of %zu KiB, %zu bytes of stack", events->rings.count,
                 events->rings.size >> 10, config->stack_bytes);
+    if (config->stack_bytes &&
+        !(events->chunks = calloc(events->rings.count, sizeof(*events->chunks))))
+        return error_no_memory();
     if (!config->timer_period_ns)
         return connect_bpf(events);
     events->timers = (struct inherited_events){
@@ -127,7 +157,8 @@ static int open_rings(struct events *events)
         {event_timer_attributes(config->timer_period_ns, config->stack_bytes,
                                 config->kernel_stacks)},
         .kind_count = 1,
-        .may_widen = true};
+        .may_widen = true,
+        .program_fd = load_timer_program(events)};
     return 0;
 }
 
@@ -155,6 +186,7 @@ void events_close(struct events *events)
     for (size_t i = 0; i < events->count; i++)
         file_close(&events->outputs[i].stack_fd);
     rings_close(&events->rings);
+    free(events->chunks);
     free(events->outputs);
     free(events);
 }
@@ -202,13 +234,17 @@ static int take_record(void *context, size_t index, const struct perf_event_head
 {
     struct events *events = context;
     struct cpu_output *output = events->outputs ? &events->outputs[index] : NULL;
-    uint64_t id = event_sample_id(record), sample_type = events->timers.kinds[0].sample_type;
+    uint64_t id = event_sample_id(record), sample_type = EVENT_SAMPLE_TYPE;
     struct event event;
 
     if (output)
         sample_type = output->stack_fd >= 0 && id == output->stack_id ? events->stack_sample_type
                                                                       : EVENT_SAMPLE_TYPE;
+    else if (id != events->rings.cpus[index].id)
+        sample_type = events->timers.kinds[0].sample_type;
     event_decode(record, sample_type, &event);
+    if (events->chunks)
+        script_chunks_take(&events->chunks[index], &event);
 
     uint64_t received = event.kind == EVENT_RECORD || event.kind == EVENT_SAMPLE;
     uint64_t dropped = event.kind == EVENT_DROPPED ? event.dropped : 0;

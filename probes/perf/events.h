@@ -13,7 +13,7 @@ struct events_config {
     size_t ring_bytes;  /* for each CPU, on a host that has few */
     size_t stack_bytes; /* of user stack to copy; 0: none */
     bool kernel_stacks;
-    /* If not 0, the stacks come from timers with this period, and no BPF map is used. */
+    /* If not 0, the stacks come from timers with this period. */
     uint64_t timer_period_ns;
 };
 
@@ -35,7 +35,7 @@ uint64_t events_unsampled_ns(const struct events *events);
 
 /* Lets every program run, or stops them all, and the timers too. */
 int events_activate(struct events *events, bool active);
-/* Sets the least period for sampling by bytes, and tells BPF how far the rings have been read. */
+/* Sets the period of adaptive sampling, and tells BPF how far the rings have been read. */
 int events_pace(struct events *events, uint64_t period);
 
 /* How many of BPF's records, or of the timers' samples, have been delivered. */

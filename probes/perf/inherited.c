@@ -74,6 +74,7 @@ static int open_event(struct inherited_events *events, size_t kind, pid_t tid,
     *opened = (struct opened_event){fd, kind};
     /* Enabled last, or what it counted before it had a ring would pass for loss. */
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0 ||
+        (events->program_fd && ioctl(fd, PERF_EVENT_IOC_SET_BPF, events->program_fd) != 0) ||
         ioctl(fd, PERF_EVENT_IOC_ENABLE, 0) != 0)
         return host_explain(HOST_OPEN_EVENT, errno);
     return 0;
@@ -190,6 +191,8 @@ void inherited_close(struct inherited_events *events)
 {
     for (size_t i = 0; i < events->opened_count; i++)
         close(events->opened[i].fd);
+    if (events->program_fd)
+        close(events->program_fd);
     table_clear(&events->processes);
     free(events->opened);
 }

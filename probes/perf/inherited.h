@@ -10,7 +10,7 @@
 
 #define INHERITED_MAX_KINDS 2
 
-/* Set the first four fields; the rest starts zeroed. */
+/* Set the fields before the gap; the rest starts zeroed. */
 struct inherited_events {
     const struct rings *rings;
     struct perf_event_attr kinds[INHERITED_MAX_KINDS];
@@ -18,6 +18,7 @@ struct inherited_events {
     /* Each CPU as a whole may be watched instead, if the threads would take too many descriptors.
      */
     bool may_widen;
+    int program_fd; /* a BPF program to run before each sample, or 0. It is taken over. */
 
     struct opened_event *opened;
     size_t opened_count, prune_at;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "compat/kernel/host.h"
@@ -32,6 +33,8 @@ static int map_all(struct rings *rings, const struct rings_config *config)
         each->fd = perf_open(&attr, config->pid, each->cpu);
         if (each->fd < 0)
             return host_explain(HOST_OPEN_EVENT, -each->fd);
+        if (ioctl(each->fd, PERF_EVENT_IOC_ID, &each->id))
+            return host_explain(HOST_OPEN_EVENT, errno);
         int err = ring_map(&each->ring, each->fd, rings->size);
         if (err)
             return -err;

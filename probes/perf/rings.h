@@ -5,6 +5,7 @@
 
 struct cpu_ring {
     int cpu, fd;
+    uint64_t id; /* in the samples of the event that owns it */
     struct ring ring;
     const struct perf_event_header *next; /* peeked at, and not yet delivered */
     uint64_t next_ns;

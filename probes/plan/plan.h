@@ -14,10 +14,10 @@
 #define SITE_ARGS 8
 #define SITE_STRINGS 2
 #define SITE_FILTERS 3
+#define SITE_INNER_CALLERS 6
 
 enum probe_kind {
     PROBE_USER,
-    PROBE_USER_RETURN,
     PROBE_KERNEL,
     PROBE_KERNEL_RETURN,
     PROBE_TRACEPOINT,
@@ -25,7 +25,7 @@ enum probe_kind {
 
 static inline bool probe_is_user(enum probe_kind kind)
 {
-    return kind == PROBE_USER || kind == PROBE_USER_RETURN;
+    return kind == PROBE_USER;
 }
 
 /* Where a probe goes. */
@@ -56,6 +56,9 @@ enum site_action {
      */
     SITE_METHOD_ENTER,
     SITE_METHOD_LEAVE,
+    /* At the entry and the returns of the function that switches fibers: methods nest on those. */
+    SITE_FIBER_SUSPEND,
+    SITE_FIBER_RESUME,
     /*
      * These time a function. A leave belongs to the enter that has the same label and its return
      * address in the same place. An enter's args[0..5] are the arguments; a leave's args[0] is the
@@ -67,6 +70,8 @@ enum site_action {
     SITE_COROUTINE,
     /* Records an allocation. Its args are enum alloc_arg, and strings[0] may name its class. */
     SITE_ALLOC,
+    /* Notes whether (args[0]) the thread is jumping to a SITE_ALLOC with a counted request. */
+    SITE_ALLOC_FORWARD,
 };
 
 enum alloc_arg {
@@ -123,6 +128,14 @@ struct site {
             /* The site is a tail call to the function itself: the call stays open. */
             bool continues;
         } leave; /* SITE_CALL_LEAVE */
+        struct {
+            /* A request of another size allocates nothing. With a max_size of 0, there is none. */
+            uint64_t min_size, max_size;
+            /* Requests that were counted elsewhere return to these offsets from the site. */
+            int32_t inner_callers[SITE_INNER_CALLERS];
+            /* Such requests also come from a SITE_ALLOC_FORWARD. */
+            bool jumped_to;
+        } alloc; /* SITE_ALLOC */
     };
 };
 

@@ -39,7 +39,7 @@ bool go_pclntab_function(const struct go_pclntab *table, size_t index,
 /* NULL if the record is damaged. */
 const char *go_function_name(const struct go_pclntab *table, const struct go_function *function);
 const char *go_function_file(const struct go_pclntab *table, const struct go_function *function,
- uint64_t address);
+                             uint64_t address);
 /* Its length without padding; 0 if it has no table of frame sizes, and so is not Go's. */
 uint64_t go_function_size(const struct go_pclntab *table, const struct go_function *function);
 /* Each is negative if unknown. */

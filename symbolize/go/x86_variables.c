@@ -38,9 +38,9 @@ static void add_references(struct elf_file *file, const struct symbol *holder, c
     const uint8_t *code = elf_file_bytes(file, holder->address, &available);
     struct x86_instruction instruction;
 
-    for (uint64_t at = 0; at < holder->size && found->count < MAX_REFERENCES &&
-                          x86_decode(code + at, holder->size - at, holder->address + at,
-                                     &instruction);
+    for (uint64_t at = 0;
+         at < holder->size && found->count < MAX_REFERENCES &&
+         x86_decode(code + at, holder->size - at, holder->address + at, &instruction);
          at += instruction.length) {
         const struct x86_memory *memory = &instruction.memory;
 

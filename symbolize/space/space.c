@@ -457,6 +457,18 @@ void space_prepare(struct space *space)
         elf_file_functions(space->listed[i]->file, &count);
 }
 
+const struct script_layout *space_script_layout(struct space *space)
+{
+    const struct script_layout *layout = NULL;
+
+    space_open_unwinders(space);
+    for (size_t i = 0; !layout && language_unwinders[i]; i++) {
+        if (space->unwinder_states[i] && language_unwinders[i]->layout)
+            layout = language_unwinders[i]->layout(space->unwinder_states[i]);
+    }
+    return layout;
+}
+
 void *space_unwinder_state(struct space *space, const struct unwinder *unwinder)
 {
     space_open_unwinders(space);

@@ -38,6 +38,8 @@ void space_prepare(struct space *space);
 void space_unwind(struct space *space, const struct stack_copy *copy, struct stack *stack);
 /* Visits the coroutines of each runtime that can list them. */
 int space_list_coroutines(struct space *space, coroutine_fn visit, void *context);
+/* Where the first interpreter whose frames can be read keeps them; or NULL. */
+const struct script_layout *space_script_layout(struct space *space);
 
 /* What this unwinder keeps for the process, or NULL if its runtime is not mapped. */
 void *space_unwinder_state(struct space *space, const struct unwinder *unwinder);

@@ -1,5 +1,7 @@
 #include "symbolize/unwind/script_reader.h"
 
+#include <zlib.h>
+
 #include "compat/util/array.h"
 #include "compat/util/table.h"
 #include "symbolize/unwind/script_memory.h"
@@ -27,6 +29,13 @@ struct script_reader {
     uint64_t main_key;
     struct table histories; /* by tid */
 };
+
+_Static_assert(SCRIPT_MAX_FRAMES <= STACK_MAX_FRAMES, "a capture has to fit a script_stack");
+
+uint64_t script_layout_id(const struct script_layout *layout)
+{
+    return crc32(0, (const void *)layout, sizeof(*layout)) + 1;
+}
 
 struct script_reader *script_reader_new(struct process *process, const struct script_layout *layout)
 {
@@ -174,7 +183,7 @@ static void read_frames(struct script_reader *reader, struct script_capture *cap
         end = field(capture->state, layout->array_base) +
               field(capture->state, layout->array_size) * sizeof(uint64_t);
     while (frame && frame < end) {
-        if (capture->depth == STACK_MAX_FRAMES ||
+        if (capture->depth == SCRIPT_MAX_FRAMES ||
             !read_frame(reader, frame, &capture->frames[capture->depth])) {
             capture->truncated = true;
             return;
@@ -189,12 +198,13 @@ const struct script_capture *script_reader_frames(struct script_reader *reader,
 {
     static struct script_capture capture;
 
-    if (copy->script)
+    if (copy->script && copy->script->layout_id == script_layout_id(reader->layout))
         return copy->script;
     capture.state = capture.key = capture.depth = 0;
     capture.truncated = false;
 
-    struct history *history = reader->process ? history_of(reader, copy->tid) : NULL;
+    bool is_live = reader->process && (!copy->script || copy->current);
+    struct history *history = is_live ? history_of(reader, copy->tid) : NULL;
     if (!history)
         return &capture;
     script_memory_begin(reader->process, copy->tid, &history->footprint);

@@ -8,12 +8,15 @@
 /* The raw frames of one thread. */
 struct script_capture {
     uint64_t state, key; /* of the thread that was found; state is 0 if none was */
+    uint64_t layout_id;  /* of the layout that BPF followed */
     size_t depth;
     bool truncated;
-    struct script_words frames[STACK_MAX_FRAMES]; /* innermost first */
+    struct script_words frames[SCRIPT_MAX_FRAMES]; /* innermost first */
 };
 
 struct script_reader;
+
+uint64_t script_layout_id(const struct script_layout *layout);
 
 /* NULL without memory. The layout is not copied. */
 struct script_reader *script_reader_new(struct process *process,

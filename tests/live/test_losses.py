@@ -81,4 +81,4 @@ def test_stacks_past_a_full_map_go_through_the_ring(lab, load):
     rows = [row for row in result.json("alloc") if "fork_left" in row["stack"]]
     assert len(rows) > 32768
     assert {row["objects"] for row in rows} == {1}
-    assert len(rows) + result.summary()["lost_events"] == 2**16
+    assert len(rows) + result.summary()["losses"]["unattributed"] == 2**16

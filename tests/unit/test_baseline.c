@@ -16,8 +16,8 @@ struct pointers {
 
 static bool has_helper(int32_t helper)
 {
-    /* perf_event_output came last; these others are for socket filters, or need a map we lack. */
-    return helper == BPF_FUNC_perf_event_output ||
+    /* perf_event_output came last. The gaps are helpers that only socket filters may call. */
+    return helper == BPF_FUNC_perf_event_output || helper == BPF_FUNC_tail_call ||
            (helper >= BPF_FUNC_map_lookup_elem && helper <= BPF_FUNC_ktime_get_ns) ||
            helper == BPF_FUNC_get_smp_processor_id ||
            (helper >= BPF_FUNC_get_current_pid_tgid && helper <= BPF_FUNC_get_current_comm);
@@ -185,11 +185,14 @@ START_TEST(programs_leave_the_operands_their_stack)
 {
     for (enum program_id id = 0; id < PROGRAM_COUNT; id++) {
         struct prebuilt program;
+        /* These have no operands, and use the scratch word for their own reads. */
+        bool owns_scratch = id == PROGRAM_SCRIPT_FIND_THREAD || id == PROGRAM_SCRIPT_READ_FRAMES;
 
         ck_assert_int_eq(prebuilt_get(id, &program), 0);
         for (const struct bpf_insn *insn = program.insns; insn < program.insns + program.count;
              insn++) {
-            if (insn->dst_reg == BPF_REG_10 && insn->off < -PROGRAM_STACK_BYTES)
+            if (insn->dst_reg == BPF_REG_10 && insn->off < -PROGRAM_STACK_BYTES &&
+                !(owns_scratch && insn->off == OPERAND_SCRATCH_OFFSET))
                 ck_abort_msg("%s uses %d bytes of stack", program.name, -insn->off);
         }
     }

@@ -27,6 +27,7 @@ LAYERS = {
         "/usr/lib/locale/C.utf8",
         "/usr/lib/x86_64-linux-gnu/libgcc_s.so.1",
         "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2",
+        "/usr/lib/x86_64-linux-gnu/libmimalloc.so.2",
         "/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so.4",
         "python3",
         "/usr/lib/python3.11",

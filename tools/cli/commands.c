@@ -18,8 +18,9 @@ static const struct option_spec TRACING_OPTIONS[] = {
     {'o', "output", OPTION_TEXT, TRACING(output), .value = "FILE",
      .help = "write to FILE; the endings .json, .folded, .pb.gz and .html choose the format"},
     {0, "max-overhead", OPTION_FRACTION, TRACING(max_overhead), .value = "PERCENT",
-     .help = "stop once the probes cost the target more than this share of its time", .min = 0.001,
-     .max = 100},
+     .help = "stop once the probes cost the target more than this share of its time (default: 50 "
+             "for five seconds; none for a COMMAND)",
+     .min = 0.001, .max = 100},
     {0},
 };
 

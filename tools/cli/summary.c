@@ -82,7 +82,13 @@ static void add_ending(const struct run_status *status, double max_overhead, str
 {
     int result = status->command_status;
 
-    if (status->end == RUN_OVERHEAD)
+    if (status->end == RUN_OVERHEAD && max_overhead <= 0)
+        buffer_printf(
+            out,
+            "Stopped: the probes cost the target about %.1f%% of its time, and more than "
+            "half for five seconds; trace less, or lift the limit with --max-overhead 100.\n",
+            status->stopping_percent);
+    else if (status->end == RUN_OVERHEAD)
         buffer_printf(out,
                       "Stopped: the probes cost the target about %.1f%% of its time, more than "
                       "--max-overhead %g; trace less, or allow more.\n",

@@ -7,11 +7,14 @@
 
 #include "probes/plan/plan.h"
 
-/* One or more hits of a SITE_ALLOC site that share a stack, a class and an ALLOC_KIND value. */
+/* One or more hits of a SITE_ALLOC site that share a stack and an ALLOC_KIND value. */
 struct allocation {
     const struct site *site;
     uint64_t kind;
-    /* On the way in: the number of hits, and the sum of their ALLOC_SIZE and ALLOC_EXTRA values. */
+    /*
+     * On the way in: the number of hits, and the sums of their ALLOC_SIZE and ALLOC_EXTRA values.
+     * If BPF itself sampled the hits, these are scaled up already, and the variances are set.
+     */
     double objects, bytes, extra;
     /*
      * The sampling variance of objects and bytes, or 0 if they are exact. Reports add up the
@@ -19,7 +22,7 @@ struct allocation {
      */
     double objects_variance, bytes_variance;
     const char *class_name; /* interned, or NULL; it becomes the root of the stack */
-    struct stack *stack;    /* NULL on the way out: the allocation is shown as [unattributed] */
+    struct stack *stack;    /* if it is empty, or NULL on the way out: [unattributed] */
     const struct hit *hit;  /* NULL if BPF aggregated the hits */
 };
 

@@ -51,7 +51,7 @@ struct alloc_method {
     bool estimated;      /* the sites see only some allocations, and the estimator scales them */
     bool sample_bytes;   /* the sites see every allocation, so BPF samples them unless exact */
     bool frame_pointers; /* frame pointers can be trusted at these sites */
-    bool needs_hits;     /* the estimator needs each hit, so BPF may not aggregate them */
+    bool needs_hits;     /* BPF may not aggregate: the estimator needs each hit, or its strings */
     size_t stack_bytes;  /* how much stack to copy, if not the default */
     const char *how;     /* for the user, such as "at TLAB refills" */
 };

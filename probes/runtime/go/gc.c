@@ -123,8 +123,10 @@ static int plan_pauses(struct go_copy *go, struct plan *plan)
     if (go->host == go) {
         /* One reason would not do: those for which a goroutine waits include this one too. */
         if (version >= 20)
-            go->stop_reasons = go_find_strings(go->module.file, MARK_TERMINATION, SWEEP_TERMINATION);
-        go->mark_times = go_binary_layout(go->host->binary) ? go_find_mark_times(go->module.file) : 0;
+            go->stop_reasons =
+                go_find_strings(go->module.file, MARK_TERMINATION, SWEEP_TERMINATION);
+        go->mark_times =
+            go_binary_layout(go->host->binary) ? go_find_mark_times(go->module.file) : 0;
     }
 
     bool numbered = go->host->stop_reasons;
@@ -226,7 +228,8 @@ void go_decode_gc(struct tracee *tracee, const struct hit *hit, const struct pau
     struct go_copy *go = copy->host;
     switch ((enum tag)hit->site->tag) {
     case TAG_REASON:
-        go->next_reason = go_string_at(copy->module.file, hit->args[0] - copy->module.bias, hit->args[1]);
+        go->next_reason =
+            go_string_at(copy->module.file, hit->args[0] - copy->module.bias, hit->args[1]);
         if (!go->next_reason)
             go->next_reason = "unknown";
         break;

@@ -2,9 +2,9 @@
  * Estimates allocations from the samples that the Go runtime takes for its own heap profile.
  *
  * Each P counts down a number of bytes that it draws from an exponential distribution with the mean
- * runtime.MemProfileRate, and samples the allocation that reaches zero. So an object is sampled with
- * the probability 1 - exp(-size / rate), whatever the order of allocations. The size is that of the
- * object's size class, and tiny objects that share a block count as the block.
+ * runtime.MemProfileRate, and samples the allocation that reaches zero. So an object is sampled
+ * with the probability 1 - exp(-size / rate), whatever the order of allocations. The size is that
+ * of the object's size class, and tiny objects that share a block count as the block.
  *
  * A P that has no countdown yet, because the rate was 0 or has just changed, samples its next
  * allocation for certain. Such a sample stands only for itself.
@@ -86,8 +86,8 @@ static int plan_at_entry(const struct go_copy *go, uint64_t rate, struct plan *p
 /*
  * A profile-guided build may inline all of the sampler but its last step, which runs on the system
  * stack: a closure that captures the object and its bucket, and calls setprofilebucket() with them.
- * The countdown is gone by then. But the sampler is inlined only if it ran often in the profile, and
- * in such a program the Ps have had their countdowns since it started.
+ * The countdown is gone by then. But the sampler is inlined only if it ran often in the profile,
+ * and in such a program the Ps have had their countdowns since it started.
  */
 static int plan_at_last_step(const struct go_copy *go, uint64_t rate, struct plan *plan)
 {
@@ -100,7 +100,8 @@ static int plan_at_last_step(const struct go_copy *go, uint64_t rate, struct pla
 
         error = function_plan_entry(plan, &go->module, closure, 0, &site);
         if (!error)
-            make_sample_site(go, site, operand_load(bucket, GO_BUCKET_SIZE, sizeof(uint64_t)), rate);
+            make_sample_site(go, site, operand_load(bucket, GO_BUCKET_SIZE, sizeof(uint64_t)),
+                             rate);
     }
     if (error || (site && !go_binary_function(go->binary, TAG_OBJECT)))
         return error;

@@ -41,7 +41,7 @@ int go_plan_entry(const struct go_copy *go, struct plan *plan, const char *name,
 }
 
 static int disassemble(const struct go_copy *go, const struct symbol *function,
-                        struct disassembly *disassembly)
+                       struct disassembly *disassembly)
 {
     int error = disassembly_open(disassembly, go->module.file, function->address);
 
@@ -108,13 +108,11 @@ static int plan_choice(const struct go_copy *go, struct plan *plan, const struct
     disassembly_close(&disassembly);
     if (!error && !added)
         error = error_set(ENOENT, "in %s, %s does not %s%s where it should", go->module.path,
-                          function->name, callee ? "call " : "return",
-                          callee ? callee : "");
+                          function->name, callee ? "call " : "return", callee ? callee : "");
     return error ? error : added;
 }
 
-static const struct x86_instruction *pick_call(const struct go_copy *go,
-                                               const char *callee,
+static const struct x86_instruction *pick_call(const struct go_copy *go, const char *callee,
                                                const struct disassembly *disassembly, size_t index)
 {
     const struct x86_instruction *instruction = &disassembly->insns[index].x86;
@@ -129,8 +127,7 @@ int go_plan_calls(const struct go_copy *go, struct plan *plan, const struct symb
 }
 
 /* The last branch or call that every path to this return goes through, or the return itself. */
-static const struct x86_instruction *pick_ending(const struct go_copy *go,
-                                                 const char *callee,
+static const struct x86_instruction *pick_ending(const struct go_copy *go, const char *callee,
                                                  const struct disassembly *disassembly,
                                                  size_t index)
 {

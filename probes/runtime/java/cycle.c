@@ -141,7 +141,8 @@ static struct cycle_site *site_of(struct table *sites, const struct cycle *cycle
 
 static void note_stack(struct cycle_site *site, const struct stack *stack)
 {
-    memcpy(&site->stack, stack, offsetof(struct stack, frames) + stack->depth * sizeof(struct frame));
+    memcpy(&site->stack, stack,
+           offsetof(struct stack, frames) + stack->depth * sizeof(struct frame));
     site->sampled = true;
 }
 
