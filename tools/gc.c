@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -28,6 +29,7 @@ struct gc {
     struct tracing tracing;
     const struct gc_options *options;
     struct pause_total totals[PAUSE_OTHER + 1];
+    uint64_t cpu_ns, collector_cpu_ns;
     struct buffer timeline;
 };
 
@@ -130,6 +132,20 @@ static int on_pause(void *state, const struct event_source *source, const struct
     return tracing_emit_event(&gc->tracing);
 }
 
+static void on_cpu_used(void *state, uint64_t total_ns, uint64_t collector_ns)
+{
+    struct gc *gc = state;
+
+    gc->cpu_ns += total_ns;
+    gc->collector_cpu_ns += collector_ns;
+}
+
+/* A cycle that began before the run counts in full, which can take a short run past 100%. */
+static double collector_share(const struct gc *gc)
+{
+    return fmin(100, 100.0 * (double)gc->collector_cpu_ns / (double)gc->cpu_ns);
+}
+
 static double share_of(const struct pause_total *total, const struct run_status *status)
 {
     return status->elapsed_ns ? 100.0 * (double)total->total_ns / (double)status->elapsed_ns : 0;
@@ -160,6 +176,11 @@ static void remarks(void *state, const struct run_status *status, struct buffer 
     add_total(own, "GC pause", "GC pauses", status, out);
     if (other->lengths.count)
         add_total(other, "other stop of the world", "other stops of the world", status, out);
+    if (gc->cpu_ns) {
+        buffer_add_text(out, "The collector used ");
+        latency_add_duration(gc->collector_cpu_ns, out);
+        buffer_printf(out, " of CPU time, %.1f%% of the program's.\n", collector_share(gc));
+    }
     if (to_stop) {
         buffer_add_text(out, "Threads took up to ");
         latency_add_duration(to_stop, out);
@@ -184,6 +205,11 @@ static void summarize(void *state, const struct run_status *status, struct buffe
         json_uint(out, "max_to_stop_ns", total->max_to_stop_ns);
         latency_add_json_histogram(&total->lengths, out);
         json_close_object(out);
+    }
+    if (gc->cpu_ns) {
+        json_uint(out, "cpu_ns", gc->cpu_ns);
+        json_uint(out, "collector_cpu_ns", gc->collector_cpu_ns);
+        json_number(out, "collector_cpu_percent", collector_share(gc));
     }
 }
 
@@ -235,7 +261,7 @@ static void heading(void *state, struct buffer *out)
 static int trace(void *state, const struct run_config *config, const struct run_observer *observer)
 {
     const char *language = ((struct gc *)state)->options->language;
-    const struct gc_trace what = {language ? runtime_named(language) : NULL, on_pause};
+    const struct gc_trace what = {language ? runtime_named(language) : NULL, on_pause, on_cpu_used};
 
     return trace_gc(config, &what, observer);
 }

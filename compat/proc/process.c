@@ -308,6 +308,27 @@ static int add_if_child(struct process *process, pid_t pid, pid_t **pids, size_t
     return is_child ? add_id(pids, count, pid) : 0;
 }
 
+char *process_read_thread_file(struct process *process, pid_t tid, const char *name)
+{
+    char path[64], *text;
+
+    snprintf(path, sizeof(path), "task/%d/%s", tid, name);
+    return file_read(process->directory, path, &text, NULL) ? NULL : text;
+}
+
+struct schedule_times process_thread_times(struct process *process, pid_t tid)
+{
+    char *text = process_read_thread_file(process, tid, "schedstat"), *rest;
+    struct schedule_times times = {0};
+
+    if (text) {
+        times.running_ns = strtoull(text, &rest, 10);
+        times.queued_ns = strtoull(rest, NULL, 10);
+    }
+    free(text);
+    return times;
+}
+
 struct schedule_times process_schedule_times(struct process *process)
 {
     struct schedule_times sums = {0};
@@ -316,14 +337,10 @@ struct schedule_times process_schedule_times(struct process *process)
 
     list_threads(process, &tids, &count);
     for (size_t i = 0; tids && i < count; i++) {
-        char name[64], *text, *rest;
+        struct schedule_times times = process_thread_times(process, tids[i]);
 
-        snprintf(name, sizeof(name), "task/%d/schedstat", tids[i]);
-        if (file_read(process->directory, name, &text, NULL))
-            continue;
-        sums.running_ns += strtoull(text, &rest, 10);
-        sums.queued_ns += strtoull(rest, NULL, 10);
-        free(text);
+        sums.running_ns += times.running_ns;
+        sums.queued_ns += times.queued_ns;
     }
     free(tids);
     return sums;

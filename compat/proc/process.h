@@ -29,10 +29,18 @@ uint64_t process_start_time(const struct process *process);
 
 /* Live threads, the main one first if it lives, then oldest first. The caller frees the array. */
 int process_threads(struct process *process, pid_t **tids, size_t *count);
-/* Sums over its live threads. They are 0 if the kernel does not keep them. */
+/* A file under /proc/PID/task/TID, which the caller frees; or NULL, with no error text. */
+char *process_read_thread_file(struct process *process, pid_t tid, const char *name);
+
+/* Time on a CPU, and time spent waiting for one. Both are 0 if the kernel does not keep them. */
 struct schedule_times {
     uint64_t running_ns, queued_ns;
-} process_schedule_times(struct process *process);
+};
+
+struct schedule_times process_thread_times(struct process *process, pid_t tid);
+/* The sums over its live threads. */
+struct schedule_times process_schedule_times(struct process *process);
+
 /* Direct children of all its threads. The caller frees the array. */
 int process_children(struct process *process, pid_t **pids, size_t *count);
 /* Every process that this pid namespace shows. The caller frees the array. */

@@ -73,3 +73,13 @@ const char *text_format(const char *format, ...)
     free(text);
     return interned;
 }
+
+size_t text_encode(uint32_t character, char *out)
+{
+    size_t length = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
+
+    for (size_t i = length - 1; i > 0; i--, character >>= 6)
+        out[i] = (char)(0x80 | (character & 0x3f));
+    out[0] = (char)(length == 1 ? character : 0xff00 >> length | (character & 0x1f));
+    return length;
+}

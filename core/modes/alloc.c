@@ -147,10 +147,12 @@ static int take(struct allocs *allocs, struct target *target, struct allocation 
 
 static int flush(void *state, struct target *target)
 {
-    struct allocation_sink sink = {pass_on, &(struct delivery){state, target}};
+    struct allocs *allocs = state;
+    struct allocation_sink sink = {pass_on, &(struct delivery){allocs, target}};
+    bool last = target->died_ns || tracer_stop_ns(allocs->mode.tracer);
     struct estimator *estimator = target->tracee ? target->tracee->estimator : NULL;
 
-    return estimator && estimator->flush ? estimator->flush(estimator, &sink) : 0;
+    return estimator && estimator->flush ? estimator->flush(estimator, last, &sink) : 0;
 }
 
 /*

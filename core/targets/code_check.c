@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "compat/util/error.h"
+#include "symbolize/elf/demangle.h"
 #include "symbolize/x86/patches.h"
 
 /* A patch just before a site, as at its function's entry, may jump over it. */
@@ -68,10 +69,13 @@ static bool is_patched(const struct memory *memory, const struct mapping *mappin
 
 static int refuse(const struct memory *memory, const struct site *site, const char *cause)
 {
-    return error_set(ETXTBSY,
-                     "cannot probe %s in process %d: %s; `oldtrace profile %d` needs no probes",
-                     site->label ? site->label : site->at.module.path, process_pid(memory->process),
-                     cause, process_pid(memory->process));
+    char *readable = site->label ? demangle(site->label) : NULL;
+    pid_t pid = process_pid(memory->process);
+
+    error_record("cannot probe %s in process %d: %s; `oldtrace profile %d` needs no probes",
+                 readable ?: site->label ?: site->at.module.path, pid, cause, pid);
+    free(readable);
+    return -ETXTBSY;
 }
 
 /* own is the process's copy of the site's file, or NULL if a missed hit does not matter. */

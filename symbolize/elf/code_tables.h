@@ -11,7 +11,7 @@
 struct code_frame {
     uint32_t size;    /* bytes from the stack pointer up to the return address */
     bool outermost;   /* a stack starts with this function */
-    bool other_stack; /* its caller is on another stack */
+    bool other_stack; /* it may have switched stacks, and bp leads back */
     bool interrupts;  /* it was not called: its "return address" is where the caller stopped */
 };
 
@@ -28,8 +28,7 @@ struct code_tables {
     const struct symbol *(*functions)(struct elf_file *file, size_t *count);
     bool (*covers)(struct elf_file *file, uint64_t address);
     bool (*frame_at)(struct elf_file *file, uint64_t address, struct code_frame *frame);
-    /* The inlined functions, innermost first, and last the one that holds them. Returns how many.
-     */
+    /* Stores the inlined functions, innermost first, then their holder. Returns how many. */
     size_t (*positions_at)(struct elf_file *file, uint64_t address, struct code_position *positions,
                            size_t capacity);
 };

@@ -15,10 +15,17 @@ static const struct {
     {"runtime.rt0_go", {.outermost = true}},
     {"runtime.mcall", {.outermost = true}},
     {"runtime.systemstack", {.other_stack = true}},
-    {"runtime.morestack", {.other_stack = true}},
+    {"runtime.morestack", {.outermost = true}},
+    {"runtime.clone", {.outermost = true}},
     {"runtime.asmcgocall", {.other_stack = true}},
     {"runtime.cgocallback", {.other_stack = true}},
     {"runtime.cgocallback_gofunc", {.other_stack = true}},
+    /* These call the vDSO on the thread's own stack. */
+    {"runtime.nanotime1", {.other_stack = true}},
+    {"runtime.walltime", {.other_stack = true}},
+    {"runtime.walltime1", {.other_stack = true}},
+    {"runtime.vgetrandom1", {.other_stack = true}},
+    {"time.now", {.other_stack = true}},
     {"runtime.sigpanic", {.interrupts = true}},
     {"runtime.asyncPreempt", {.interrupts = true}},
 };

@@ -1,4 +1,4 @@
-/* The code cache: from a return address to the blob that holds it, and to its methods. */
+/* The code cache: from an address to the blob that holds it, and to its methods. */
 #include "compat/util/clock.h"
 #include "symbolize/java/hotspot_vm.h"
 
@@ -73,10 +73,14 @@ static void read_nmethod(struct hotspot *jvm, uint64_t pc, struct hotspot_code *
     code->original_pc_offset = (int32_t)hotspot_read(jvm, nmethod, layout->nmethod_original_pc, 4);
     code->deoptimized = pc == hotspot_blob_address(jvm, nmethod, layout->nmethod_deopt) ||
                         pc == hotspot_blob_address(jvm, nmethod, layout->nmethod_deopt_handle);
+    code->lacks_frame =
+        pc < hotspot_blob_address(jvm, nmethod, layout->blob_code_begin) +
+                 (int16_t)hotspot_read(jvm, nmethod, layout->blob_frame_complete, 2) ||
+        hotspot_is_epilogue(jvm, pc);
     if (code->deoptimized || !hotspot_expand_scopes(jvm, pc, code)) {
         uint64_t method = hotspot_read(jvm, nmethod, layout->nmethod_method, 8);
 
-        code->names[0] = hotspot_method_name(jvm, method);
+        code->places[0] = hotspot_place_of(jvm, method, -1);
         code->depth = 1;
     }
 }
@@ -114,17 +118,17 @@ const struct hotspot_code *hotspot_code_at(struct hotspot *jvm, uint64_t pc)
             return known;
     }
 
-    const char *names[HOTSPOT_MAX_INLINED];
-    struct hotspot_code fresh = {.checked_ns = now_ns, .names = names};
+    struct hotspot_place places[HOTSPOT_MAX_INLINED];
+    struct hotspot_code fresh = {.checked_ns = now_ns, .places = places};
     /* Code that has gone keeps its names: the sample is older than that. */
     if (!read_code(jvm, pc, &fresh))
         return known;
 
-    size_t names_size = fresh.depth * sizeof(names[0]);
-    known = hotspot_cache_put(&jvm->code, pc, sizeof(*known) + names_size);
+    size_t places_size = fresh.depth * sizeof(places[0]);
+    known = hotspot_cache_put(&jvm->code, pc, sizeof(*known) + places_size);
     if (known) {
         *known = fresh;
-        known->names = memcpy(known + 1, names, names_size);
+        known->places = memcpy(known + 1, places, places_size);
     }
     return known;
 }

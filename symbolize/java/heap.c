@@ -3,8 +3,9 @@
 
 #include "symbolize/java/hotspot_vm.h"
 
-#define MARK_BYTES 8
-#define HEADER_BYTES 24
+#define HEADER_BYTES (HOTSPOT_HEADER_WORDS * sizeof(uint64_t))
+/* With compact object headers, the class is in the high bits of the mark word. */
+#define COMPACT_CLASS_SHIFT 42
 #define CHUNK_BYTES 16384
 #define MAX_CHUNKS 12
 #define RECENT_CLASSES 13
@@ -20,6 +21,7 @@ bool hotspot_load_heap_format(struct hotspot *jvm)
 {
     if (!jvm->has_heap_format && hotspot_load_layout(jvm)) {
         jvm->narrow_klasses = hotspot_read_variable(jvm, "UseCompressedClassPointers", 1);
+        jvm->compact_headers = hotspot_read_variable(jvm, "UseCompactObjectHeaders", 1);
         jvm->narrow_klass_base = hotspot_read_static(jvm, jvm->layout.narrow_klass_base, 8);
         jvm->narrow_klass_shift = hotspot_read_static(jvm, jvm->layout.narrow_klass_shift, 4) % 32;
         jvm->object_alignment = hotspot_read_variable(jvm, "ObjectAlignmentInBytes", 4);
@@ -42,16 +44,17 @@ static uint64_t object_size(const struct hotspot *jvm, int32_t layout, uint32_t 
 }
 
 static bool read_header(struct hotspot *jvm, struct recent_class recent[RECENT_CLASSES],
-                        const uint64_t words[2], struct hotspot_object *object)
+                        const uint64_t words[HOTSPOT_HEADER_WORDS], struct hotspot_object *object)
 {
-    uint64_t klass = words[0];
-    uint32_t length = words[1];
+    uint64_t klass = words[1];
+    uint32_t length = words[2];
 
     if (!hotspot_load_heap_format(jvm))
         return false;
     if (jvm->narrow_klasses) {
-        klass = jvm->narrow_klass_base + ((words[0] & UINT32_MAX) << jvm->narrow_klass_shift);
-        length = words[0] >> 32;
+        klass = jvm->compact_headers ? words[0] >> COMPACT_CLASS_SHIFT : (uint32_t)words[1];
+        klass = jvm->narrow_klass_base + (klass << jvm->narrow_klass_shift);
+        length = jvm->compact_headers ? words[1] : words[1] >> 32;
     }
 
     struct recent_class *class = &recent[klass % RECENT_CLASSES];
@@ -63,7 +66,8 @@ static bool read_header(struct hotspot *jvm, struct recent_class recent[RECENT_C
     return class->name;
 }
 
-bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[2], struct hotspot_object *object)
+bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[HOTSPOT_HEADER_WORDS],
+                       struct hotspot_object *object)
 {
     struct recent_class recent[RECENT_CLASSES] = {0};
     bool known = read_header(jvm, recent, words, object);
@@ -82,7 +86,7 @@ size_t hotspot_read_objects(struct hotspot *jvm, uint64_t start, uint64_t size,
 
     while (at + HEADER_BYTES <= size) {
         struct hotspot_object object;
-        uint64_t words[2];
+        uint64_t words[HOTSPOT_HEADER_WORDS];
 
         if (at + HEADER_BYTES > chunk_end) {
             chunk_at = at;
@@ -91,7 +95,7 @@ size_t hotspot_read_objects(struct hotspot *jvm, uint64_t start, uint64_t size,
                 process_read(jvm->process, start + at, chunk, chunk_end - at))
                 break;
         }
-        memcpy(words, chunk + (at - chunk_at) + MARK_BYTES, sizeof(words));
+        memcpy(words, chunk + (at - chunk_at), sizeof(words));
         if (!read_header(jvm, recent, words, &object) || !object.size)
             break;
         if (!count || !hotspot_objects_alike(&runs[count - 1].object, &object)) {

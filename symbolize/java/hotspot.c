@@ -6,6 +6,7 @@
 #include "symbolize/java/hotspot_vm.h"
 
 #define JAVA_7_HOTSPOT 24
+#define MAX_THREADS 65536
 #define MAX_CACHE_ENTRIES 131072
 
 int hotspot_open(struct process *process, const struct module *libjvm, struct hotspot **jvm)
@@ -29,6 +30,7 @@ void hotspot_close(struct hotspot *jvm)
     table_clear(&jvm->methods);
     table_clear(&jvm->classes);
     table_clear(&jvm->code);
+    table_clear(&jvm->places);
     free(jvm);
 }
 
@@ -151,4 +153,28 @@ bool hotspot_contains(struct hotspot *jvm, uint64_t address)
     if (!jvm->interpreter_low && !(hotspot_frames_readable(jvm) && find_interpreter(jvm)))
         return false;
     return address >= jvm->code_low && address < jvm->code_high;
+}
+
+void hotspot_list_threads(struct hotspot *jvm, void (*visit)(void *context, uint64_t thread),
+                          void *context)
+{
+    const struct hotspot_layout *layout = &jvm->layout;
+
+    if (!hotspot_load_layout(jvm))
+        return;
+
+    /* Later releases have an array, and earlier ones a chain. */
+    uint64_t list = hotspot_read_static(jvm, layout->thread_list, 8);
+    uint64_t array = hotspot_read(jvm, list, layout->list_threads, 8);
+    uint64_t count = array ? hotspot_read(jvm, list, layout->list_length, 4) : MAX_THREADS;
+    uint64_t thread = 0;
+
+    for (uint64_t i = 0; i < count && i < MAX_THREADS; i++) {
+        thread = array ? hotspot_read(jvm, array, i * 8, 8)
+                 : i   ? hotspot_read(jvm, thread, layout->thread_next, 8)
+                       : hotspot_read_static(jvm, layout->first_thread, 8);
+        if (!thread)
+            break;
+        visit(context, thread);
+    }
 }

@@ -21,10 +21,10 @@ bool hotspot_contains(struct hotspot *jvm, uint64_t address);
 /*
  * frame holds the registers of a frame in the code cache. Pushes the names of that frame and of its
  * Java callers. Returns 1 with frame set to the native caller, 0 at the end of the stack, and a
- * negative errno if the stack is cut short.
+ * negative errno if the stack is cut short. interrupted is as for struct unwinder.
  */
-int hotspot_unwind(struct hotspot *jvm, const struct stack_copy *copy, struct registers *frame,
-                   struct stack *stack);
+int hotspot_unwind(struct hotspot *jvm, const struct stack_copy *copy, bool interrupted,
+                   struct registers *frame, struct stack *stack);
 
 /* True once the JVM has parsed its options and made its code cache. */
 bool hotspot_started(struct hotspot *jvm);
@@ -53,8 +53,11 @@ struct hotspot_object {
     uint64_t size; /* 0 if the class does not determine it */
 };
 
-/* words are the second and third of the object's header, which hold its class and its length. */
-bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[2], struct hotspot_object *object);
+/* The first words of an object, which hold its class and its length. */
+#define HOTSPOT_HEADER_WORDS 3
+
+bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[HOTSPOT_HEADER_WORDS],
+                       struct hotspot_object *object);
 
 static inline bool hotspot_objects_alike(const struct hotspot_object *a,
                                          const struct hotspot_object *b)
@@ -74,6 +77,10 @@ struct hotspot_run {
  */
 size_t hotspot_read_objects(struct hotspot *jvm, uint64_t start, uint64_t size,
                             struct hotspot_run *runs, size_t capacity);
+
+/* Visits the address of each JavaThread. */
+void hotspot_list_threads(struct hotspot *jvm, void (*visit)(void *context, uint64_t thread),
+                          void *context);
 
 /* The offset of a field that VMStructs lists, or -1. It also works before the JVM has started. */
 int32_t hotspot_field_offset(struct hotspot *jvm, const char *type, const char *field);

@@ -1,6 +1,6 @@
 /*
- * What the hotspot_*.c files share. The JVM's memory is untrusted, and it changes while it is read:
- * every length is bounded, and every walk makes progress or stops.
+ * What the files of this folder share. The JVM's memory is untrusted, and it changes while it is
+ * read: every length is bounded, and every walk makes progress or stops.
  */
 #pragma once
 
@@ -18,12 +18,13 @@ struct hotspot_layout {
     uint64_t klass_name, klass_layout, symbol_length, symbol_body;
     uint64_t narrow_klass_base, narrow_klass_shift;
     uint64_t method_const, const_pool, const_name_index, pool_holder, pool_size;
+    uint64_t const_size, const_flags, const_code_size, klass_source_index, pool_source_index;
     uint64_t code_low, code_high, code_heaps, array_length, array_data;
     uint64_t only_heap, space_bottom, space_top; /* Java 8 has one code heap, and no bounds */
     uint64_t heap_memory, heap_segments, heap_segment_shift, space_low, space_high;
     uint64_t block_used, block_size;
     uint64_t interpreter, queue_buffer, queue_limit, call_stub_return;
-    uint64_t blob_header_size, blob_frame_size, blob_code_begin, blob_code_end;
+    uint64_t blob_header_size, blob_frame_size, blob_frame_complete, blob_code_begin, blob_code_end;
     uint64_t nmethod_size, nmethod_method, nmethod_compile_id, nmethod_original_pc;
     uint64_t nmethod_deopt, nmethod_deopt_handle, nmethod_scopes, nmethod_metadata;
     uint64_t nmethod_pcs, nmethod_pcs_end;
@@ -32,16 +33,24 @@ struct hotspot_layout {
     uint64_t blob_relocation_size, nmethod_immutable;
     uint64_t flags, flag_count, flag_size, flag_name, flag_address;
     uint64_t loaders, loader_next, loader_classes, klass_next, klass_methods, methods_data;
+    uint64_t thread_list, list_length, list_threads, first_thread, thread_next;
 };
 
-/* What a return address in the code cache stands for. */
+/* A place in a method. The strings are interned, and file and line may be missing. */
+struct hotspot_place {
+    const char *name, *file;
+    uint32_t line;
+};
+
+/* What an address in the code cache stands for. */
 struct hotspot_code {
     uint64_t nmethod;    /* 0 for a stub */
     uint32_t frame_size; /* in bytes, with the return address; 0 if only bp tells */
     bool deoptimized;    /* the true return address is in the frame, at original_pc_offset */
+    bool lacks_frame; /* a method is here before it has built its frame, or after it has left it */
     int32_t original_pc_offset;
     size_t depth;
-    const char **names; /* innermost first; at most HOTSPOT_MAX_INLINED */
+    struct hotspot_place *places; /* innermost first; at most HOTSPOT_MAX_INLINED */
     uint64_t compile_id, checked_ns;
 };
 
@@ -57,11 +66,11 @@ struct hotspot {
     uint32_t version;
     uint64_t code_low, code_high, interpreter_low, interpreter_high;
     uint64_t call_stub_return, return_barrier;
-    bool has_heap_format, narrow_klasses;
+    bool has_heap_format, narrow_klasses, compact_headers;
     uint64_t narrow_klass_base;
     uint32_t narrow_klass_shift, object_alignment;
 
-    struct table methods, classes, code;
+    struct table methods, classes, code, places;
     uint64_t unnamed; /* frames and classes that could not be named */
 };
 
@@ -75,41 +84,59 @@ uint64_t hotspot_read_variable(struct hotspot *jvm, const char *symbol, size_t s
 /* A new zeroed entry for an address. A cache that has grown too large starts afresh. */
 void *hotspot_cache_put(struct table *cache, uint64_t address, size_t size);
 
-/* hotspot_structs.c */
+/* structs.c */
 
 /* Reads the tables, once the JVM has filled them in. False until then. */
 bool hotspot_load_layout(struct hotspot *jvm);
 
-/* hotspot_image.c */
+/* image.c */
 
 /* A string in libjvm's file, by its link-time address, or NULL. */
 const char *hotspot_image_string(struct elf_file *file, uint64_t address);
 int32_t hotspot_image_field_offset(struct elf_file *file, const char *type, const char *field);
 
-/* hotspot_names.c */
+/* names.c */
 
 /* "pkg/Class.method", or a name that says it is unknown. Interned. */
 const char *hotspot_method_name(struct hotspot *jvm, uint64_t method);
+/* The text of an entry in a constant pool: interned, or NULL. */
+const char *hotspot_constant(struct hotspot *jvm, uint64_t pool, uint64_t index);
 const char *hotspot_unknown_method(struct hotspot *jvm);
 
 /* Interned, or NULL; with Klass::_layout_helper. The layout must have been loaded. */
 const char *hotspot_class_at(struct hotspot *jvm, uint64_t klass, int32_t *layout);
 
-/* hotspot_heap.c */
+/* lines.c */
+
+/* bci is the index of a bytecode, or negative if that is not known. */
+struct hotspot_place hotspot_place_of(struct hotspot *jvm, uint64_t method, int64_t bci);
+/* The same by the bytecode's address, which is how the interpreter keeps it. */
+struct hotspot_place hotspot_place_at(struct hotspot *jvm, uint64_t method, uint64_t bytecode);
+
+/* heap.c */
 
 /* It is settled before the first object is made, so call this only once there is one. */
 bool hotspot_load_heap_format(struct hotspot *jvm);
 
-/* hotspot_code.c */
+/* code.c */
 
 /* An address inside a blob, from a field that holds either it or its offset. */
 uint64_t hotspot_blob_address(struct hotspot *jvm, uint64_t blob, uint64_t field);
 /* NULL if no code is there. Valid until the next call. */
 const struct hotspot_code *hotspot_code_at(struct hotspot *jvm, uint64_t pc);
 
-/* hotspot_scopes.c */
+/* x86_frames.c */
 
-/* Fills in the methods that are inlined at pc in code->nmethod. False if that is not recorded. */
+/* True if only `pop rbp` and a safepoint poll lie between this instruction and a return. */
+bool hotspot_is_epilogue(struct hotspot *jvm, uint64_t pc);
+
+/* scopes.c */
+
+/*
+ * Fills in the methods that are inlined at pc in code->nmethod. The compilers record that only at
+ * calls and safepoint polls, so any other instruction goes by the next of those. False if none
+ * does.
+ */
 bool hotspot_expand_scopes(struct hotspot *jvm, uint64_t pc, struct hotspot_code *code);
 /* One number of a compressed stream. Returns the bytes used, or 0 if it is malformed. */
 size_t hotspot_decode_number(const uint8_t *bytes, size_t size, uint32_t version, uint32_t *number);

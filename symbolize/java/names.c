@@ -67,6 +67,15 @@ static void read_class(struct hotspot *jvm, uint64_t klass, struct cached_name *
     entry->name = length ? text_intern(text, length) : NULL;
 }
 
+const char *hotspot_constant(struct hotspot *jvm, uint64_t pool, uint64_t index)
+{
+    char text[MAX_NAME];
+    uint64_t symbol = index ? hotspot_read(jvm, pool, jvm->layout.pool_size + index * 8, 8) : 0;
+    size_t length = read_symbol(jvm, symbol, text);
+
+    return length ? text_intern(text, length) : NULL;
+}
+
 static void read_method(struct hotspot *jvm, uint64_t method, struct cached_name *entry)
 {
     const struct hotspot_layout *layout = &jvm->layout;

@@ -8,6 +8,8 @@
 /* From this release on, the streams leave out the byte 0. */
 #define VERSION_WITHOUT_ZERO 20
 
+#define CALL_BYTES 5
+#define OPCODE_CALL 0xe8
 #define OPCODE_JUMP 0xe9
 #define OPCODE_SHORT_JUMP 0xeb
 
@@ -101,6 +103,12 @@ static bool jumps_to(struct hotspot *jvm, uint64_t place, uint64_t pc)
     return (uint8_t)code == OPCODE_SHORT_JUMP && place + 2 + (int8_t)(code >> 8) == pc;
 }
 
+static bool follows(struct hotspot *jvm, uint64_t place, uint64_t pc)
+{
+    (void)jvm;
+    return place > pc;
+}
+
 /* The scope's offset in the stream; 0 is none. */
 static uint32_t find_scope(struct hotspot *jvm, const struct pc_table *table, uint64_t pc,
                            bool (*matches)(struct hotspot *jvm, uint64_t place, uint64_t pc))
@@ -115,16 +123,25 @@ static uint32_t find_scope(struct hotspot *jvm, const struct pc_table *table, ui
     return 0;
 }
 
-/* A scope begins with its caller's offset and its method's index, which counts from 1. */
-static bool read_scope(struct hotspot *jvm, uint64_t address, uint32_t *caller, uint32_t *index)
+/* A scope begins with its caller's offset, its method's index and its bci. Those two count from 1.
+ */
+enum scope_number {
+    SCOPE_CALLER,
+    SCOPE_METHOD,
+    SCOPE_BCI,
+    SCOPE_NUMBERS,
+};
+
+static bool read_scope(struct hotspot *jvm, uint64_t address, uint32_t numbers[SCOPE_NUMBERS])
 {
-    uint8_t bytes[2 * MAX_NUMBER_BYTES];
+    uint8_t bytes[SCOPE_NUMBERS * MAX_NUMBER_BYTES];
+    size_t at = 0, used = 1;
 
     if (process_read(jvm->process, address, bytes, sizeof(bytes)))
         return false;
-    size_t used = hotspot_decode_number(bytes, sizeof(bytes), jvm->version, caller);
-    return used && hotspot_decode_number(bytes + used, sizeof(bytes) - used, jvm->version, index) &&
-           *index;
+    for (int i = 0; used && i < SCOPE_NUMBERS; i++, at += used)
+        used = hotspot_decode_number(bytes + at, sizeof(bytes) - at, jvm->version, &numbers[i]);
+    return used && numbers[SCOPE_METHOD];
 }
 
 static bool follow_scopes(struct hotspot *jvm, const struct records *records, uint32_t scope,
@@ -134,12 +151,13 @@ static bool follow_scopes(struct hotspot *jvm, const struct records *records, ui
     uint64_t method = 0;
 
     for (code->depth = 0; scope && code->depth < HOTSPOT_MAX_INLINED; code->depth++) {
-        uint32_t index;
+        uint32_t numbers[SCOPE_NUMBERS];
 
-        if (!read_scope(jvm, records->stream + scope, &scope, &index))
+        if (!read_scope(jvm, records->stream + scope, numbers))
             return false;
-        method = hotspot_read(jvm, records->methods, (index - 1) * 8ULL, 8);
-        code->names[code->depth] = hotspot_method_name(jvm, method);
+        scope = numbers[SCOPE_CALLER];
+        method = hotspot_read(jvm, records->methods, (numbers[SCOPE_METHOD] - 1) * 8ULL, 8);
+        code->places[code->depth] = hotspot_place_of(jvm, method, (int64_t)numbers[SCOPE_BCI] - 1);
     }
     /* A chain that was read correctly ends in the method that was compiled. */
     return !scope && method &&
@@ -154,8 +172,10 @@ bool hotspot_expand_scopes(struct hotspot *jvm, uint64_t pc, struct hotspot_code
 
     if (read_pc_table(jvm, code->nmethod, records.pc_base, &table)) {
         scope = find_scope(jvm, &table, pc, is_same_place);
-        if (!scope)
+        if (!scope && hotspot_read_static(jvm, pc - CALL_BYTES, 1) == OPCODE_CALL)
             scope = find_scope(jvm, &table, pc, jumps_to);
+        if (!scope && !code->lacks_frame)
+            scope = find_scope(jvm, &table, pc, follows);
     }
     free(table.bytes);
     return follow_scopes(jvm, &records, scope, code);

@@ -18,15 +18,16 @@ static void close_jvm(void *jvm)
     hotspot_close(jvm);
 }
 
-static bool owns(void *jvm, uint64_t address)
+static bool owns(void *jvm, uint64_t address, const struct module *module)
 {
+    (void)module;
     return hotspot_contains(jvm, address);
 }
 
-static enum frame_step unwind(void *jvm, const struct stack_copy *copy, struct registers *registers,
-                              struct stack *stack)
+static enum frame_step unwind(void *jvm, const struct stack_copy *copy, bool interrupted,
+                              struct registers *registers, struct stack *stack)
 {
-    int result = hotspot_unwind(jvm, copy, registers, stack);
+    int result = hotspot_unwind(jvm, copy, interrupted, registers, stack);
 
     return result > 0 ? STEP_TO_CALLER : result ? STEP_FAILED : STEP_OUTERMOST;
 }

@@ -85,7 +85,7 @@ static bool owns_mapping(void *state, const char *path)
 }
 
 /* The hybrid VM jumps into the JIT's code, which goes on in the frame of execute_ex(). */
-static enum frame_step unwind(void *state, const struct stack_copy *copy,
+static enum frame_step unwind(void *state, const struct stack_copy *copy, bool interrupted,
                               struct registers *registers, struct stack *stack)
 {
     const struct php *php = state;
@@ -94,6 +94,7 @@ static enum frame_step unwind(void *state, const struct stack_copy *copy,
                                 .stack_pointer = registers->value[CPU_SP],
                                 .name = text_format("[jit]")};
 
+    (void)interrupted;
     if (!stack_push(stack, &frame) || !info || info->method != CALLER_BY_RULE ||
         frame_rule_apply(&info->rule, copy, registers) != STEP_TO_CALLER)
         return STEP_FAILED;

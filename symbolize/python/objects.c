@@ -74,16 +74,6 @@ enum object_kind python_kind(struct python_heap *heap, uint64_t object)
     return kind_of_type(heap, python_word(heap, object, OBJECT_TYPE));
 }
 
-static size_t put_utf8(char *out, uint32_t character)
-{
-    size_t length = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
-
-    for (size_t i = length - 1; i > 0; i--, character >>= 6)
-        out[i] = (char)(0x80 | (character & 0x3f));
-    out[0] = (char)(length == 1 ? character : 0xff00 >> length | (character & 0x1f));
-    return length;
-}
-
 const char *python_string(struct python_heap *heap, uint64_t object)
 {
     struct {
@@ -109,7 +99,7 @@ const char *python_string(struct python_heap *heap, uint64_t object)
         uint32_t character = 0;
 
         memcpy(&character, characters + i * width, width);
-        length += put_utf8(text + length, character);
+        length += text_encode(character, text + length);
     }
     return text_intern(text, length);
 }

@@ -95,13 +95,14 @@ static bool follows_indirect_call(const struct module *module, uint64_t address)
  * registers. So the nearest return address into the interpreter is its own. ZJIT's methods call
  * each other, and keep frame pointers.
  */
-static enum frame_step unwind(void *state, const struct stack_copy *copy,
+static enum frame_step unwind(void *state, const struct stack_copy *copy, bool interrupted,
                               struct registers *registers, struct stack *stack)
 {
     const struct ruby *ruby = state;
     uint64_t sp = registers->value[CPU_SP], bp = registers->value[CPU_BP], word;
     struct frame_rule rule = frame_rule_of_frame_pointer();
 
+    (void)interrupted;
     if (!stack_push(stack, &(struct frame){.kind = FRAME_INTERPRETER,
                                            .address = registers->value[CPU_IP],
                                            .stack_pointer = sp,

@@ -140,6 +140,52 @@ static enum frame_step follow_frame_pointer(struct walk *walk)
     return walk->frame.value[CPU_IP] ? step : STEP_FAILED;
 }
 
+/* Where the kernel's chain has the caller of the frame whose bp this is; 0 if it has not. */
+static size_t chain_index(const struct stack_copy *copy, uint64_t wanted)
+{
+    const struct stack_copy copied = {copy->registers, copy->bytes, .size = copy->size};
+    uint64_t pointer = copy->registers.value[CPU_BP];
+
+    for (size_t i = 1; i < copy->chain_length; i++) {
+        if (pointer == wanted)
+            return i;
+        if (!stack_copy_word(&copied, pointer, &pointer))
+            break;
+    }
+    return 0;
+}
+
+static enum frame_step follow_chain(struct walk *walk, size_t first)
+{
+    for (size_t i = first; i < walk->copy->chain_length; i++) {
+        uint64_t address = walk->copy->chain[i] - 1;
+        const struct region *region = caller_region(walk->space, address + 1);
+        const struct frame_info *info = info_in(region, address);
+
+        if (!info || !push_frames(walk->space, region, info, address, 0, true, walk->stack))
+            break;
+        if (info->method == CALLER_NONE)
+            return STEP_OUTERMOST;
+    }
+    return STEP_FAILED;
+}
+
+/* The other stack is not in the copy. The kernel's chain shows it as it was, and is preferred. */
+static enum frame_step return_to_other_stack(struct walk *walk)
+{
+    struct frame_rule rule = frame_rule_of_frame_pointer();
+    uint64_t pointer = walk->frame.value[CPU_BP];
+    size_t index = pointer ? chain_index(walk->copy, pointer) : 0, depth = walk->stack->depth;
+
+    if (index && follow_chain(walk, index) == STEP_OUTERMOST)
+        return STEP_OUTERMOST;
+    walk->stack->depth = depth;
+    /* A thread's first functions have no frame pointer to leave. */
+    if (!pointer)
+        return walk->copy->only_sp_and_ip ? STEP_FAILED : STEP_OUTERMOST;
+    return frame_rule_apply(&rule, walk->copy, &walk->frame);
+}
+
 static enum frame_step apply_rule(struct walk *walk, const struct frame_rule *rule)
 {
     const struct register_rule *ip = &rule->registers[0];
@@ -162,6 +208,8 @@ static enum frame_step leave_frame(struct walk *walk, const struct module *modul
         return frame_leave_signal(walk->copy, &walk->frame);
     case CALLER_BY_FRAME_POINTER:
         return is_caller_of_main(walk->stack) ? STEP_OUTERMOST : follow_frame_pointer(walk);
+    case CALLER_ON_OTHER_STACK:
+        return return_to_other_stack(walk);
     case CALLER_NONE:
         return STEP_OUTERMOST;
     default:
@@ -175,7 +223,8 @@ static int owner_of(const struct space *space, const struct region *region, uint
     for (int i = 0; language_unwinders[i]; i++) {
         void *state = space->unwinder_states[i];
 
-        if (state && language_unwinders[i]->owns && language_unwinders[i]->owns(state, address))
+        if (state && language_unwinders[i]->owns &&
+            language_unwinders[i]->owns(state, address, region ? region->module : NULL))
             return i;
         if (state && language_unwinders[i]->owns_mapping && region && !region->module &&
             language_unwinders[i]->owns_mapping(state, region->path))
@@ -187,8 +236,9 @@ static int owner_of(const struct space *space, const struct region *region, uint
 static enum frame_step step_in_runtime(struct walk *walk, int owner)
 {
     uint64_t sp = walk->frame.value[CPU_SP];
-    enum frame_step result = language_unwinders[owner]->unwind(
-        walk->space->unwinder_states[owner], walk->copy, &walk->frame, walk->stack);
+    enum frame_step result =
+        language_unwinders[owner]->unwind(walk->space->unwinder_states[owner], walk->copy,
+                                          !walk->is_return, &walk->frame, walk->stack);
 
     walk->is_return = true;
     return result == STEP_TO_CALLER && walk->frame.value[CPU_SP] <= sp ? STEP_FAILED : result;
@@ -210,12 +260,16 @@ static enum frame_step step(struct walk *walk)
     const struct frame_info *info = info_in(region, address);
     if (!push_frames(walk->space, region, info, address, sp, walk->copy->by_function, walk->stack))
         return STEP_FAILED;
+    /* Unwinding further may replace the cached info. */
+    bool changes_stack =
+        info && (info->method == CALLER_BY_SIGNAL_FRAME || info->method == CALLER_ON_OTHER_STACK);
+    bool interrupts = info && info->interrupts;
     enum frame_step result = leave_frame(walk, info ? region->module : NULL, info, address);
-    /* Only an innermost frame can be empty, and only a signal can lead to a lower stack. */
+    /* Only an innermost frame can be empty. */
     if (result == STEP_TO_CALLER && walk->frame.value[CPU_SP] < sp + walk->is_return &&
-        !(info && info->method == CALLER_BY_SIGNAL_FRAME))
+        !changes_stack)
         return STEP_FAILED;
-    walk->is_return = !(info && info->interrupts);
+    walk->is_return = !interrupts;
     /* A null return address is the other way to mark a thread's first frame. */
     if (result == STEP_TO_CALLER && walk->is_return && !walk->frame.value[CPU_IP])
         return STEP_OUTERMOST;
@@ -262,8 +316,11 @@ static enum frame_step search_frame_pointer(const struct walk *stopped, size_t d
     uint64_t first = stopped->frame.value[CPU_SP], function = 0, size, word;
     struct stack *stack = stopped->stack;
     size_t stopped_depth = stack->depth, ignored;
+    const struct frame_info *info = info_in(space_region_at(stopped->space, address), address);
     int tries = 0;
 
+    if (info && info->method == CALLER_ON_OTHER_STACK)
+        return STEP_FAILED;
     if (module && !elf_file_frame_range(module->file, address - module->bias, &function, &size)) {
         first += x86_fixed_frame_size(module->file, function);
         function += module->bias;
@@ -304,8 +361,10 @@ void space_unwind(struct space *space, const struct stack_copy *copy, struct sta
     if (result == STEP_FAILED && copy->only_sp_and_ip && !walk.frame.value[CPU_BP])
         result = search_frame_pointer(&walk, depth);
     stack->truncated |= result == STEP_FAILED;
-    for (size_t i = 0; copy->tid && language_unwinders[i]; i++) {
-        if (space->unwinder_states[i] && language_unwinders[i]->merge)
+    for (size_t i = 0; language_unwinders[i]; i++) {
+        /* Frames that are kept apart from the machine stack are found by their thread. */
+        if (space->unwinder_states[i] && language_unwinders[i]->merge &&
+            (copy->tid || !language_unwinders[i]->layout))
             language_unwinders[i]->merge(space->unwinder_states[i], walk.copy, stack);
     }
 }

@@ -75,7 +75,7 @@ static bool describe_by_code_tables(struct elf_file *file, uint64_t address,
     if (!file->code_tables || !file->code_tables->frame_at(file, address, &frame))
         return false;
     info->method = frame.outermost     ? CALLER_NONE
-                   : frame.other_stack ? CALLER_UNKNOWN
+                   : frame.other_stack ? CALLER_ON_OTHER_STACK
                                        : CALLER_BY_RULE;
     info->interrupts = frame.interrupts;
     info->rule = frame_rule_of_size(frame.size, frame.size > 0);
@@ -86,8 +86,11 @@ static bool describe_native(struct elf_file *file, uint64_t address, struct fram
 {
     bool has_expressions;
 
-    if (!eh_frame_find(file, address, &info->entry) ||
-        !eh_frame_is_safe(&info->entry, &has_expressions))
+    if (!eh_frame_find(file, address, &info->entry)) {
+        info->entry = (struct frame_entry){0};
+        return false;
+    }
+    if (!eh_frame_is_safe(&info->entry, &has_expressions))
         return false;
     if (has_expressions) {
         info->method = CALLER_BY_EXPRESSION;

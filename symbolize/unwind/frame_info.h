@@ -8,8 +8,9 @@ enum caller_method {
     CALLER_BY_EXPRESSION, /* libunwind has to see each such frame */
     CALLER_BY_SIGNAL_FRAME,
     CALLER_BY_FRAME_POINTER, /* only a frame pointer can lead on */
+    CALLER_ON_OTHER_STACK,   /* and the frame pointer leads there */
     CALLER_NONE,
-    CALLER_UNKNOWN, /* its caller is on another stack, or nothing tells where */
+    CALLER_UNKNOWN,
 };
 
 struct frame_info {

@@ -35,15 +35,16 @@ struct unwinder {
     void *(*open)(struct process *process, const struct module *module);
     void (*close)(void *state);
 
-    /* True for an address in the runtime's generated code. */
-    bool (*owns)(void *state, uint64_t address);
+    /* True for an address in the runtime's generated code. module may be NULL. */
+    bool (*owns)(void *state, uint64_t address, const struct module *module);
     /* The same by the name of a mapping that is no ELF file; "" if it is anonymous. */
     bool (*owns_mapping)(void *state, const char *path);
     /*
-     * registers are those of a frame whose address it owns. Pushes that frame and its callers, up
-     * to the first that it does not own, and leaves that caller's values in registers.
+     * registers are those of the frame whose address it has just been found to own. Pushes that
+     * frame and perhaps its callers, and leaves the next caller's values in registers. An
+     * interrupted frame was not stopped at a call, and may be at any instruction.
      */
-    enum frame_step (*unwind)(void *state, const struct stack_copy *copy,
+    enum frame_step (*unwind)(void *state, const struct stack_copy *copy, bool interrupted,
                               struct registers *registers, struct stack *stack);
 
     /*

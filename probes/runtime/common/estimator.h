@@ -36,8 +36,8 @@ struct estimator {
     /* May change the allocation, and may hold it back. The process may have exited by now. */
     int (*add)(struct estimator *estimator, struct allocation *allocation,
                const struct allocation_sink *sink);
-    /* Optional. Passes on what it has held back: before a report, an exec or its own end. */
-    int (*flush)(struct estimator *estimator, const struct allocation_sink *sink);
+    /* Optional. Passes on what it has held back. last is true if no more hits will come. */
+    int (*flush)(struct estimator *estimator, bool last, const struct allocation_sink *sink);
     void (*free)(struct estimator *estimator);
     /* Until this time it wants hits without delay, since it reads memory that soon changes. */
     uint64_t urgent_until_ns;

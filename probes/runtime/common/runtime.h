@@ -95,8 +95,7 @@ struct runtime {
     void (*decode_gc)(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);
     /*
      * The CPU time that the collector has used, on all threads and in pauses or not, since some
-     * fixed moment. It is asked when tracing starts, twice a second, and at the end. False if it is
-     * not known, as when the process has exited.
+     * fixed moment. False if it is not known, as when the process has exited.
      */
     bool (*gc_cpu_time)(struct tracee *tracee, uint64_t *cpu_ns);
     /* For the hits of plan_alloc()'s sites. NULL without memory. */

@@ -1,5 +1,4 @@
-/* Plans for allocations: every one where object__alloc fires, or an estimate where a TLAB runs out.
- */
+/* Plans for allocations: all of them at object__alloc, or an estimate where TLABs run out. */
 #include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "probes/plan/function.h"
@@ -32,7 +31,7 @@ static const char NO_ALLOC_PROBES[] =
 /* Each is -1 if this JVM does not tell. */
 struct offsets {
     int32_t class_name, name_length, name_text;
-    int32_t retired, tlab, start, top, end;
+    struct java_thread_offsets thread;
 };
 
 static int find_offsets(const struct tracee *tracee, struct offsets *offsets)
@@ -42,17 +41,24 @@ static int find_offsets(const struct tracee *tracee, struct offsets *offsets)
 
     if (err)
         return err;
+
+    int32_t tlab = hotspot_field_offset(jvm, "Thread", "_tlab");
+    int32_t start = hotspot_field_offset(jvm, "ThreadLocalAllocBuffer", "_start");
+    int32_t top = hotspot_field_offset(jvm, "ThreadLocalAllocBuffer", "_top");
+    int32_t end = hotspot_field_offset(jvm, "ThreadLocalAllocBuffer", "_end");
     *offsets = (struct offsets){
         .class_name = hotspot_field_offset(jvm, "Klass", "_name"),
         .name_length = hotspot_field_offset(jvm, "Symbol", "_length"),
         .name_text = hotspot_field_offset(jvm, "Symbol", "_body"),
-        .retired = hotspot_field_offset(jvm, "Thread", "_allocated_bytes"),
-        .tlab = hotspot_field_offset(jvm, "Thread", "_tlab"),
-        .start = hotspot_field_offset(jvm, "ThreadLocalAllocBuffer", "_start"),
-        .top = hotspot_field_offset(jvm, "ThreadLocalAllocBuffer", "_top"),
-        .end = hotspot_field_offset(jvm, "ThreadLocalAllocBuffer", "_end"),
+        .thread = {hotspot_field_offset(jvm, "Thread", "_allocated_bytes"), tlab + start,
+                   tlab + top, tlab + end},
     };
     hotspot_close(jvm);
+    if (offsets->thread.retired <= 0 || tlab <= 0 || start < 0 || top <= 0 || end <= 0)
+        return error_set(ENOTSUP,
+                         "%s does not describe its threads' allocation counters, which an estimate "
+                         "needs; -s works on a JVM that runs with -XX:+DTraceAllocProbes",
+                         tracee->module.path);
     return 0;
 }
 
@@ -69,15 +75,26 @@ static void plan_class_name(struct site *site, struct operand klass, const struc
 
 static void plan_thread_counts(struct site *site, struct operand thread, const struct offsets *at)
 {
-    if (at->retired <= 0 || at->tlab <= 0 || at->start < 0 || at->top <= 0 || at->end <= 0) {
-        script_warn_once("this JVM does not describe its threads, so each sample stands for a "
-                         "whole buffer, and large arrays are underestimated");
-        return;
-    }
-    site->args[JAVA_ARG_RETIRED] = operand_load(thread, at->retired, 8);
-    site->args[JAVA_ARG_TLAB_START] = operand_load(thread, at->tlab + at->start, 8);
-    site->args[JAVA_ARG_TLAB_TOP] = operand_load(thread, at->tlab + at->top, 8);
-    site->args[JAVA_ARG_TLAB_END] = operand_load(thread, at->tlab + at->end, 8);
+    site->args[JAVA_ARG_RETIRED] = operand_load(thread, at->thread.retired, 8);
+    site->args[JAVA_ARG_TLAB_START] = operand_load(thread, at->thread.start, 8);
+    site->args[JAVA_ARG_TLAB_TOP] = operand_load(thread, at->thread.top, 8);
+    site->args[JAVA_ARG_THREAD] = thread;
+}
+
+/* A thread's last buffer never runs out, so its bytes are counted when the thread ends. */
+static int plan_thread_exit(const struct module *libjvm, const struct offsets *offsets,
+                            struct plan *plan)
+{
+    struct site *site;
+    int err = java_plan_entry(plan, libjvm, "_ZN10JavaThread4exitEb", 1, JAVA_THREAD_EXIT, &site);
+
+    if (err)
+        return err;
+    struct operand thread = site->args[0];
+    memset(site->args, 0, sizeof(site->args));
+    site->action = SITE_ALLOC;
+    plan_thread_counts(site, thread, offsets);
+    return 0;
 }
 
 static int plan_hook(const struct module *libjvm, const struct hook *hook,
@@ -101,7 +118,7 @@ static int plan_hook(const struct module *libjvm, const struct hook *hook,
     if (hook->tag == JAVA_NEW_TLAB) {
         site->args[ALLOC_EXTRA] = entry.args[2];
         site->args[JAVA_ARG_TLAB_START] = entry.args[1];
-        site->args[JAVA_ARG_TLAB_TOP] = site->args[JAVA_ARG_TLAB_END] = (struct operand){0};
+        site->args[JAVA_ARG_TLAB_TOP] = (struct operand){0};
     }
     return 0;
 }
@@ -127,9 +144,14 @@ static void warn_of_bypasses(struct tracee *tracee)
 
 static int plan_estimate(struct tracee *tracee, struct alloc_method *method, struct plan *plan)
 {
+    struct java_state *state = java_state_of(tracee);
     struct offsets offsets;
-    int err = find_offsets(tracee, &offsets);
+    int err = state ? find_offsets(tracee, &offsets) : error_no_memory();
 
+    if (err)
+        return err;
+    state->thread = offsets.thread;
+    err = plan_thread_exit(&tracee->module, &offsets, plan);
     for (size_t i = 0; !err && i < ARRAY_SIZE(HOOKS); i++)
         err = plan_hook(&tracee->module, &HOOKS[i], &offsets, plan);
     if (!err)
@@ -162,8 +184,8 @@ static int plan_by_header(const struct module *libjvm, const struct symbol *func
     site->tag = JAVA_OBJECT_HEADER;
     site->args[ALLOC_EXTRA] = words;
     site->args[ALLOC_EXTRA].size = 4;
-    site->args[JAVA_ARG_HEADER] = operand_load(object, JAVA_HEAP_WORD, 8);
-    site->args[JAVA_ARG_HEADER + 1] = operand_load(object, 2 * JAVA_HEAP_WORD, 8);
+    for (int i = 0; i < HOTSPOT_HEADER_WORDS; i++)
+        site->args[JAVA_ARG_HEADER + i] = operand_load(object, i * JAVA_HEAP_WORD, 8);
     return 0;
 }
 

@@ -163,7 +163,6 @@ static void java_release(struct tracee *tracee)
         return;
     table_clear(&state->usages);
     table_clear(&state->surveys);
-    java_release_samples(state);
     free(state);
     tracee->state = NULL;
 }
@@ -176,6 +175,7 @@ const struct runtime runtime_java = {
     .plan_calls = java_plan_calls,
     .plan_alloc = java_plan_alloc,
     .decode_gc = java_decode_gc,
+    .gc_cpu_time = java_gc_cpu_time,
     .new_estimator = java_new_estimator,
     .explain_silence = java_explain_silence,
     .release = java_release,

@@ -1,8 +1,9 @@
-/* What the java*.c files share. */
+/* What the files of this folder share. */
 #pragma once
 
 #include "compat/util/table.h"
-#include "probes/runtime/java/seats.h"
+#include "probes/runtime/common/runtime.h"
+#include "symbolize/java/hotspot.h"
 
 enum java_tag {
     JAVA_SAFEPOINT_BEGIN,
@@ -17,6 +18,7 @@ enum java_tag {
     JAVA_SURVEY_ANSWER,
     JAVA_NEW_TLAB,
     JAVA_OUTSIDE_TLAB,
+    JAVA_THREAD_EXIT,
     JAVA_OBJECT,        /* its class and size come from the probe */
     JAVA_OBJECT_HEADER, /* they come from its header */
 };
@@ -26,8 +28,13 @@ enum {
     JAVA_ARG_RETIRED = ALLOC_EXTRA + 1,
     JAVA_ARG_TLAB_START,
     JAVA_ARG_TLAB_TOP,
-    JAVA_ARG_TLAB_END,
-    JAVA_ARG_HEADER = ALLOC_EXTRA + 1, /* two words */
+    JAVA_ARG_THREAD,
+    JAVA_ARG_HEADER = ALLOC_EXTRA + 1, /* HOTSPOT_HEADER_WORDS of them */
+};
+
+/* In a JavaThread: its bytes in earlier buffers and outside them, and its present buffer. */
+struct java_thread_offsets {
+    int32_t retired, start, top, end;
 };
 
 #define JAVA_HEAP_WORD 8
@@ -55,10 +62,7 @@ struct java_state {
     struct table usages, surveys;
     const char *pool_names[JAVA_MAX_POOLS];
     size_t pool_count;
-    struct table threads, cycle_sites;
-    struct seats seats;
-    size_t names_known;
-    struct estimator *estimator;
+    struct java_thread_offsets thread; /* zeroed unless allocations are estimated */
     bool flags_checked;
     const char *silence; /* what the JVM's flags showed while it ran */
 };
@@ -81,23 +85,26 @@ int java_plan_entry(struct plan *plan, const struct module *libjvm, const char *
 /* Warns with this text if the JVM runs with the flag off, and keeps it to explain the silence. */
 void java_require_flag(struct tracee *tracee, const char *flag, const char *text);
 
-/* java_gc.c */
+/* gc.c */
 
 int java_plan_gc(struct tracee *tracee, struct plan *plan);
 void java_decode_gc(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);
 
-/* java_pools.c */
+/* gc_threads.c */
+
+bool java_gc_cpu_time(struct tracee *tracee, uint64_t *cpu_ns);
+
+/* pools.c */
 
 int java_plan_pools(struct tracee *tracee, struct plan *plan);
 /* True if the hit completes a pool's row. */
 bool java_decode_pool(struct tracee *tracee, const struct hit *hit, struct java_row *row);
 
-/* java_alloc.c */
+/* alloc.c */
 
 int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                     struct alloc_method *method, struct plan *plan);
 
-/* java_samples.c */
+/* samples.c */
 
 struct estimator *java_new_estimator(struct tracee *tracee);
-void java_release_samples(struct java_state *state);

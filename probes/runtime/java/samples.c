@@ -1,13 +1,15 @@
-/* Names and weighs the allocations that java_alloc.c plans for. */
+/* Names and weighs the allocations that alloc.c plans for. */
+#include <math.h>
 #include <stdlib.h>
 
+#include "compat/util/array.h"
 #include "compat/util/clock.h"
 #include "compat/util/text.h"
 #include "probes/runtime/common/script.h"
 #include "probes/runtime/java/java.h"
+#include "probes/runtime/java/seats.h"
 #include "probes/runtime/java/tlab.h"
 
-#define MAX_THREADS 16384
 /* Most programs pass through some short cycle, which is not worth a warning. */
 #define MANY_MISSES 64
 #define URGENT_FOR_NS (50 * NS_PER_MS)
@@ -28,55 +30,104 @@ struct thread {
     struct seat_watch seat;
 };
 
-/* No probe tells of a thread's end, so the oldest ones make room. They only start afresh. */
-static struct thread *thread_of(struct java_state *state, pid_t tid)
-{
-    if (table_count(&state->threads) > MAX_THREADS) {
-        struct thread *oldest = table_first(&state->threads);
+struct java_estimator {
+    struct estimator base;
+    struct tracee *tracee;
+    struct table threads; /* by the address of the JavaThread */
+    struct table cycle_sites;
+    struct seats seats;
+    size_t names_known;
+    /* Sums over the samples so far: of what they stood for, and of its square. */
+    double objects, bytes, squares;
+    uint64_t unplaced; /* bytes that are yet to be passed on */
+};
 
-        seats_leave(&state->seats, &oldest->seat);
-        table_remove(&state->threads, oldest);
-    }
-    return table_put(&state->threads, &tid, sizeof(tid), sizeof(struct thread));
+static struct thread *thread_of(struct java_estimator *java, uint64_t address)
+{
+    return table_put(&java->threads, &address, sizeof(address), sizeof(struct thread));
 }
 
-static void weigh_sample(struct tracee *tracee, struct allocation *allocation)
+/* All that a live thread has allocated, and the room in its buffer. */
+static bool read_counters(const struct java_estimator *java, uint64_t thread, uint64_t *total,
+                          uint64_t *room)
+{
+    const struct java_thread_offsets *at = &java_state_of(java->tracee)->thread;
+    const int32_t offsets[] = {at->retired, at->start, at->top, at->end};
+    uint64_t words[ARRAY_SIZE(offsets)];
+
+    for (size_t i = 0; i < ARRAY_SIZE(offsets); i++) {
+        if (process_read(java->tracee->process, thread + offsets[i], &words[i], sizeof(*words)))
+            return false;
+    }
+    *total = words[0] + words[2] - words[1];
+    *room = words[3] - words[2];
+    /* Otherwise the buffer was replaced between two reads. */
+    return words[1] <= words[2] && words[2] <= words[3];
+}
+
+static void open_account(void *context, uint64_t address)
+{
+    struct thread *thread = thread_of(context, address);
+    uint64_t total, room;
+
+    if (thread && read_counters(context, address, &total, &room))
+        thread->account = tlab_open(total, room);
+}
+
+static void close_thread(struct java_estimator *java, struct thread *thread, uint64_t total)
+{
+    java->unplaced += tlab_close(&thread->account, total);
+    seats_leave(&java->seats, &thread->seat);
+    table_remove(&java->threads, thread);
+}
+
+/* Bytes that the cycles or the seats have moved are as uncertain as the samples they came from. */
+static void set_variance(const struct java_estimator *java, struct allocation *allocation)
+{
+    double size = allocation->objects > 0 ? allocation->bytes / allocation->objects : 0;
+
+    if (size <= 0 || java->bytes <= 0)
+        return;
+    allocation->bytes_variance = allocation->bytes * java->squares / java->bytes;
+    allocation->objects_variance = allocation->bytes_variance / (size * size);
+}
+
+static uint64_t total_at(const struct allocation *allocation)
 {
     const uint64_t *args = allocation->hit->args;
-    struct tlab_sample sample = {
-        .size = args[ALLOC_SIZE],
-        .new_tlab = args[ALLOC_EXTRA],
-        .retired = args[JAVA_ARG_RETIRED],
-        .used = args[ALLOC_EXTRA] ? args[ALLOC_SIZE]
-                                  : args[JAVA_ARG_TLAB_TOP] - args[JAVA_ARG_TLAB_START],
-        .free = args[JAVA_ARG_TLAB_END] - args[JAVA_ARG_TLAB_TOP],
-    };
-    struct hotspot_object object = {allocation->class_name, sample.size};
-    struct hotspot *jvm = java_hotspot(tracee);
-    struct java_state *state = java_state_of(tracee);
-    bool counted = state && allocation->site->args[JAVA_ARG_RETIRED].present;
-    struct thread *thread = counted ? thread_of(state, allocation->hit->tid) : NULL;
 
-    if (thread)
-        allocation->bytes = tlab_weigh(&thread->account, &sample);
-    else if (sample.new_tlab)
-        allocation->bytes = sample.new_tlab;
-    if (sample.size)
-        allocation->objects = allocation->bytes / sample.size;
-    if (!thread || !jvm)
-        return;
-    if (sample.new_tlab)
+    return args[JAVA_ARG_RETIRED] + (args[ALLOC_EXTRA]
+                                         ? args[ALLOC_SIZE]
+                                         : args[JAVA_ARG_TLAB_TOP] - args[JAVA_ARG_TLAB_START]);
+}
+
+static void weigh_sample(struct java_estimator *java, struct thread *thread,
+                         struct allocation *allocation)
+{
+    const uint64_t *args = allocation->hit->args;
+    const struct tlab_sample sample = {args[ALLOC_SIZE], args[ALLOC_EXTRA], total_at(allocation)};
+    const struct tlab_weight weight = tlab_weigh(&thread->account, &sample);
+    struct hotspot_object object = {allocation->class_name, sample.size};
+    struct hotspot *jvm = java_hotspot(java->tracee);
+    double size = (double)(sample.size ?: 1), bytes = (double)weight.bytes;
+
+    java->unplaced += weight.unplaced;
+    java->objects += allocation->objects = bytes / size;
+    java->bytes += allocation->bytes = bytes;
+    java->squares += bytes * fmax(0, bytes - size);
+    if (jvm && sample.new_tlab)
         cycle_watch_refill(&thread->watch, jvm, &object, args[JAVA_ARG_TLAB_START],
                            sample.new_tlab);
-    if (thread->watch.cycle.count || thread->watch.too_late ||
-        hotspot_names_known(jvm) != state->names_known)
-        state->estimator->urgent_until_ns = clock_now_ns() + URGENT_FOR_NS;
-    state->names_known = hotspot_names_known(jvm);
-    cycle_share(&state->cycle_sites, &thread->watch.cycle, &object, allocation);
-    seats_hold(&state->seats, &thread->seat,
-               &(struct seat_sample){object, sample.retired + sample.used - sample.size,
-                                     &thread->watch.cycle},
+    if (jvm && (thread->watch.cycle.count || thread->watch.too_late ||
+                hotspot_names_known(jvm) != java->names_known))
+        java->base.urgent_until_ns = clock_now_ns() + URGENT_FOR_NS;
+    java->names_known = jvm ? hotspot_names_known(jvm) : 0;
+    cycle_share(&java->cycle_sites, &thread->watch.cycle, &object, allocation);
+    seats_hold(&java->seats, &thread->seat,
+               &(struct seat_sample){object, sample.total - sample.size, &thread->watch.cycle},
                allocation);
+    allocation->bytes_variance = allocation->bytes * fmax(0, bytes - size);
+    allocation->objects_variance = allocation->bytes_variance / (size * size);
 }
 
 /* A probe cannot read a name from a page of the class archive that the JVM has not touched. */
@@ -116,96 +167,121 @@ static void keep_java_frames(struct stack *stack)
         stack->depth = kept;
 }
 
-static void decode(struct tracee *tracee, struct allocation *allocation)
+static void name_allocation(struct hotspot *jvm, struct allocation *allocation)
 {
-    struct hotspot *jvm = java_hotspot(tracee);
-    enum java_tag tag = allocation->site->tag;
-    bool sampled = tag == JAVA_NEW_TLAB || tag == JAVA_OUTSIDE_TLAB;
-
-    if (tag == JAVA_OBJECT_HEADER)
+    if (allocation->site->tag == JAVA_OBJECT_HEADER)
         read_header(jvm, allocation);
-    else if (sampled)
+    else if (allocation->site->tag != JAVA_OBJECT)
         complete_class_name(jvm, allocation);
     allocation->class_name = allocation->class_name ? hotspot_plain_name(allocation->class_name)
                                                     : text_format("[unknown class]");
     keep_java_frames(allocation->stack);
-    if (sampled)
-        weigh_sample(tracee, allocation);
 }
 
-static bool settle_cycles(struct java_state *state, struct allocation *allocation)
+static int add(struct estimator *estimator, struct allocation *allocation,
+               const struct allocation_sink *sink)
+{
+    struct java_estimator *java = (struct java_estimator *)estimator;
+    enum java_tag tag = allocation->site->tag;
+    struct thread *thread = NULL;
+
+    if (tag != JAVA_OBJECT && tag != JAVA_OBJECT_HEADER &&
+        !(thread = thread_of(java, allocation->hit->args[JAVA_ARG_THREAD])))
+        return error_no_memory();
+    if (thread && tag == JAVA_THREAD_EXIT) {
+        close_thread(java, thread, total_at(allocation));
+        return 0;
+    }
+    name_allocation(java_hotspot(java->tracee), allocation);
+    if (thread)
+        weigh_sample(java, thread, allocation);
+    return sink->take(sink->context, allocation);
+}
+
+static bool settle_cycles(struct java_estimator *java, struct allocation *allocation)
 {
     struct hotspot_object object;
     uint64_t misses;
 
-    while (cycle_settle(&state->cycle_sites, allocation, &object, &misses)) {
+    while (cycle_settle(&java->cycle_sites, allocation, &object, &misses)) {
         if (misses >= MANY_MISSES)
             script_warn_once(UNSAMPLED_SITES);
-        if (!seats_add(&state->seats, &object, allocation))
+        if (!seats_add(&java->seats, &object, allocation))
             return true;
     }
     return false;
 }
 
-static bool settle(struct tracee *tracee, struct allocation *allocation)
+static bool settle(struct java_estimator *java, struct allocation *allocation)
 {
-    struct java_state *state = tracee->state;
-
-    if (!state)
-        return false;
-    if (settle_cycles(state, allocation) || seats_settle(&state->seats, allocation))
+    if (settle_cycles(java, allocation) || seats_settle(&java->seats, allocation))
         return true;
-    for (struct thread *each = table_first(&state->threads); each; each = table_next(each))
-        seats_divide(&state->seats, &each->seat);
-    if (state->seats.in_doubt)
+    for (struct thread *each = table_first(&java->threads); each; each = table_next(each))
+        seats_divide(&java->seats, &each->seat);
+    if (java->seats.in_doubt)
         script_warn_once(STUCK_SAMPLES);
-    return seats_settle(&state->seats, allocation);
+    return seats_settle(&java->seats, allocation);
 }
 
-struct java_estimator {
-    struct estimator base;
-    struct tracee *tracee;
-};
-
-static int add(struct estimator *estimator, struct allocation *allocation,
-               const struct allocation_sink *sink)
+/* The bytes are exact. Their number of objects can only be guessed from the sizes of the others. */
+static int pass_on_unplaced(struct java_estimator *java, const struct allocation_sink *sink)
 {
-    decode(((struct java_estimator *)estimator)->tracee, allocation);
-    return sink->take(sink->context, allocation);
+    double bytes = (double)java->unplaced;
+    double objects = java->bytes > 0 ? bytes * java->objects / java->bytes : 1;
+
+    java->unplaced = 0;
+    return bytes > 0 ? sink->take(sink->context,
+                                  &(struct allocation){.objects = objects,
+                                                       .bytes = bytes,
+                                                       .objects_variance = objects * objects})
+                     : 0;
 }
 
-static int flush(struct estimator *estimator, const struct allocation_sink *sink)
+static int flush(struct estimator *estimator, bool last, const struct allocation_sink *sink)
 {
+    struct java_estimator *java = (struct java_estimator *)estimator;
     struct allocation allocation = {0};
     int err = 0;
 
-    while (!err && settle(((struct java_estimator *)estimator)->tracee, &allocation))
+    for (struct thread *each = table_first(&java->threads), *next; last && each; each = next) {
+        uint64_t total, room;
+
+        next = table_next(each);
+        close_thread(java, each,
+                     read_counters(java, *(const uint64_t *)table_key(each, NULL), &total, &room)
+                         ? total
+                         : 0);
+    }
+    while (!err && settle(java, &allocation)) {
+        set_variance(java, &allocation);
         err = sink->take(sink->context, &allocation);
-    return err;
+    }
+    return err ?: pass_on_unplaced(java, sink);
 }
 
 static void release(struct estimator *estimator)
 {
-    free(estimator);
+    struct java_estimator *java = (struct java_estimator *)estimator;
+
+    for (struct thread *each = table_first(&java->threads); each; each = table_next(each))
+        seats_leave(&java->seats, &each->seat);
+    table_clear(&java->threads);
+    table_clear(&java->cycle_sites);
+    table_clear(&java->seats.sites);
+    free(java);
 }
 
 /* It starts out urgent, because names can be read only while the JVM lives. */
 struct estimator *java_new_estimator(struct tracee *tracee)
 {
     struct java_state *state = java_state_of(tracee);
-    struct java_estimator *estimator = state ? malloc(sizeof(*estimator)) : NULL;
+    struct java_estimator *java = state ? malloc(sizeof(*java)) : NULL;
+    struct hotspot *jvm = java_hotspot(tracee);
 
-    if (!estimator)
+    if (!java)
         return NULL;
-    *estimator = (struct java_estimator){{add, flush, release, UINT64_MAX}, tracee};
-    return state->estimator = &estimator->base;
-}
-
-void java_release_samples(struct java_state *state)
-{
-    for (struct thread *each = table_first(&state->threads); each; each = table_next(each))
-        seats_leave(&state->seats, &each->seat);
-    table_clear(&state->threads);
-    table_clear(&state->cycle_sites);
-    table_clear(&state->seats.sites);
+    *java = (struct java_estimator){{add, flush, release, UINT64_MAX}, .tracee = tracee};
+    if (jvm && state->thread.retired)
+        hotspot_list_threads(jvm, open_account, java);
+    return &java->base;
 }

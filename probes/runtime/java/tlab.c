@@ -2,70 +2,66 @@
 
 #include <sys/param.h>
 
-/* A thread's mix of sizes is judged by about its last hundred samples. */
-#define FADING 0.99F
+/* The JVM keeps back up to this much at the end of a buffer, for prefetching and a filler. */
+#define RESERVE_BYTES 1024
 
 static uint64_t minus(uint64_t from, uint64_t amount)
 {
     return from > amount ? from - amount : 0;
 }
 
-static unsigned size_class(uint64_t size)
+struct tlab_account tlab_open(uint64_t total, uint64_t room)
 {
-    return MIN(64 - __builtin_clzll(size | 1), TLAB_SIZE_CLASSES - 1);
+    return (struct tlab_account){.total = total, .window = room, .is_first_window = true};
 }
 
-/* The share of the unseen bytes that has lately been in objects smaller than this. */
-static double share_below(const struct tlab_account *account, uint64_t size)
+/* Moves on to this total. Returns the bytes that the buffer had no room for. */
+static uint64_t fill(struct tlab_account *account, uint64_t total)
 {
-    double all = 1, larger = 0;
+    uint64_t unseen = minus(total, account->total);
+    uint64_t fitted = MIN(unseen, account->window - account->filled);
 
-    for (unsigned i = 0; i < TLAB_SIZE_CLASSES; i++) {
-        all += account->paid[i];
-        larger += i >= size_class(size) ? account->paid[i] : 0;
+    account->filled += fitted;
+    return unseen - fitted;
+}
+
+struct tlab_weight tlab_weigh(struct tlab_account *account, const struct tlab_sample *sample)
+{
+    uint64_t excess = fill(account, minus(sample->total, sample->size));
+    uint64_t room = account->window - account->filled;
+    struct tlab_weight weight = {sample->size, account->is_watched ? excess : 0};
+
+    /* An object that would have fitted is seen because a collection has taken the buffer away. */
+    if (sample->size + RESERVE_BYTES > room && sample->size + RESERVE_BYTES < account->window) {
+        uint64_t covered = account->filled + sample->size;
+        uint64_t overshoot = minus(covered, account->window);
+
+        weight.bytes = covered - overshoot;
+        if (account->is_first_window) {
+            weight.bytes += account->carried;
+            account->carried = 0;
+        }
+        account->carried += overshoot;
+        account->window = room;
+        account->filled = 0;
+        account->is_first_window = false;
     }
-    return 1 - larger / all;
-}
-
-static void note_paid(struct tlab_account *account, uint64_t size, uint64_t bytes)
-{
-    for (unsigned i = 0; bytes && i < TLAB_SIZE_CLASSES; i++)
-        account->paid[i] *= FADING;
-    account->paid[size_class(size)] += bytes;
-}
-
-uint64_t tlab_weigh(struct tlab_account *account, const struct tlab_sample *sample)
-{
-    uint64_t total = sample->retired + sample->used;
-    uint64_t before = minus(total, sample->size);
-
-    /*
-     * A thread's first sample stands for one whole buffer. The part of it that is older than the
-     * trace makes up, on average, for the last buffer, which no sample will stand for.
-     */
-    if (!account->total || before < account->total) {
-        uint64_t unseen = MIN(before, sample->new_tlab ? sample->new_tlab : sample->used);
-
-        *account = (struct tlab_account){.total = before - unseen,
-                                         .free = unseen + (sample->new_tlab ? 0 : sample->free)};
+    if (sample->new_tlab) {
+        account->carried += account->filled;
+        account->window = minus(sample->new_tlab, sample->size);
+        account->filled = 0;
+        account->is_first_window = true;
     }
+    account->total = sample->total;
+    account->is_watched = true;
+    return weight;
+}
 
-    /* Any more than the buffer had room for belongs to samples that were lost. */
-    uint64_t unseen = MIN(before - account->total, account->free);
-    uint64_t room = account->free - unseen;
-    /*
-     * Once less than its size was left, an object like this one would have been seen. What was
-     * allocated from then on is kept for a smaller one; otherwise large arrays would take it all.
-     * But not all of it: an object as large that did fit may have reached into that stretch.
-     */
-    uint64_t owed = account->owed + unseen;
-    uint64_t kept = MIN(owed, minus(sample->size, room) * share_below(account, sample->size));
+uint64_t tlab_close(struct tlab_account *account, uint64_t total)
+{
+    fill(account, total);
 
-    note_paid(account, sample->size, owed - kept);
-    account->total = total;
-    /* A JVMTI sampler moves the buffer's end forward for a while, so free may be too little. */
-    account->free =
-        sample->new_tlab ? minus(sample->new_tlab, sample->size) : MAX(room, sample->free);
-    account->owed = kept;
-    return sample->size + owed - kept;
+    uint64_t rest = account->filled + account->carried;
+    *account = tlab_open(MAX(total, account->total), account->window - account->filled);
+    return rest;
 }
