@@ -79,7 +79,7 @@ static int deliver(struct snapshot *snapshot, pid_t tid, bool running)
 
     if (!kept)
         return error_no_memory();
-    memcpy(kept, &stack->user, size);
+    stack_copy_frames(kept, &stack->user);
     return snapshot->request->take(snapshot->request->context, &task);
 }
 

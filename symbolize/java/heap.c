@@ -7,8 +7,8 @@
 /* With compact object headers, the class is in the high bits of the mark word. */
 #define COMPACT_CLASS_SHIFT 42
 #define CHUNK_BYTES 16384
-#define MAX_CHUNKS 12
-#define RECENT_CLASSES 13
+#define MAX_RUN_BYTES (1 << 20)
+#define RECENT_CLASSES 61
 
 /* Spares a walk over thousands of objects as many look-ups. */
 struct recent_class {
@@ -76,13 +76,12 @@ bool hotspot_object_of(struct hotspot *jvm, const uint64_t words[HOTSPOT_HEADER_
     return known;
 }
 
-size_t hotspot_read_objects(struct hotspot *jvm, uint64_t start, uint64_t size,
-                            struct hotspot_run *runs, size_t capacity)
+uint64_t hotspot_walk_objects(struct hotspot *jvm, uint64_t start, uint64_t size,
+                              hotspot_object_fn visit, void *context)
 {
     struct recent_class recent[RECENT_CLASSES] = {0};
     uint8_t chunk[CHUNK_BYTES];
     uint64_t chunk_at = 0, chunk_end = 0, at = 0;
-    size_t count = 0, chunks = 0;
 
     while (at + HEADER_BYTES <= size) {
         struct hotspot_object object;
@@ -91,20 +90,43 @@ size_t hotspot_read_objects(struct hotspot *jvm, uint64_t start, uint64_t size,
         if (at + HEADER_BYTES > chunk_end) {
             chunk_at = at;
             chunk_end = MIN(at + sizeof(chunk), size);
-            if (chunks++ == MAX_CHUNKS ||
-                process_read(jvm->process, start + at, chunk, chunk_end - at))
+            if (process_read(jvm->process, start + at, chunk, chunk_end - at))
                 break;
         }
         memcpy(words, chunk + (at - chunk_at), sizeof(words));
-        if (!read_header(jvm, recent, words, &object) || !object.size)
+        if (!read_header(jvm, recent, words, &object) || !object.size ||
+            !visit(context, &object, at))
             break;
-        if (!count || !hotspot_objects_alike(&runs[count - 1].object, &object)) {
-            if (count == capacity)
-                break;
-            runs[count++] = (struct hotspot_run){.object = object};
-        }
-        runs[count - 1].count++;
         at += object.size;
     }
-    return count;
+    return at;
+}
+
+struct run_list {
+    struct hotspot_run *runs;
+    size_t count, capacity;
+};
+
+static bool add_to_runs(void *context, const struct hotspot_object *object, uint64_t offset)
+{
+    struct run_list *list = context;
+
+    if (offset >= MAX_RUN_BYTES)
+        return false;
+    if (!list->count || !hotspot_objects_alike(&list->runs[list->count - 1].object, object)) {
+        if (list->count == list->capacity)
+            return false;
+        list->runs[list->count++] = (struct hotspot_run){.object = *object};
+    }
+    list->runs[list->count - 1].count++;
+    return true;
+}
+
+size_t hotspot_read_objects(struct hotspot *jvm, uint64_t start, uint64_t size,
+                            struct hotspot_run *runs, size_t capacity)
+{
+    struct run_list list = {runs, 0, capacity};
+
+    hotspot_walk_objects(jvm, start, size, add_to_runs, &list);
+    return list.count;
 }

@@ -37,11 +37,10 @@ size_t hotspot_pool_names(struct hotspot *jvm, const char **names, size_t capaci
 
 /*
  * Names are read when they are first needed, which fails once the JVM has exited. This reads those
- * of the loaded classes and their methods ahead, for a moment, the program's own first.
+ * of the loaded classes and their methods ahead, for a moment, the program's own first. It does so
+ * only at the first call, which comes before tracing begins.
  */
 void hotspot_preload_names(struct hotspot *jvm);
-/* How many addresses of code, methods and classes have been given a name so far. */
-size_t hotspot_names_known(const struct hotspot *jvm);
 
 /* Interned, as the JVM spells it: "java/lang/String", "[B". NULL if it cannot be read. */
 const char *hotspot_class_name(struct hotspot *jvm, uint64_t klass);
@@ -65,16 +64,21 @@ static inline bool hotspot_objects_alike(const struct hotspot_object *a,
     return a->class_name == b->class_name && a->size == b->size;
 }
 
+/* Returns false to end the walk. */
+typedef bool (*hotspot_object_fn)(void *context, const struct hotspot_object *object,
+                                  uint64_t offset);
+
+/* Visits the objects in size bytes, up to the first that makes no sense. Returns how far it got. */
+uint64_t hotspot_walk_objects(struct hotspot *jvm, uint64_t start, uint64_t size,
+                              hotspot_object_fn visit, void *context);
+
 /* Neighbours in the heap that have one class and size. */
 struct hotspot_run {
     struct hotspot_object object;
     uint64_t count;
 };
 
-/*
- * Reads the objects in size bytes from start on, and returns the number of runs. It stops early
- * after reading 192 KB, and at the first that makes no sense.
- */
+/* The same as runs, of which it returns the number. It stops after a megabyte. */
 size_t hotspot_read_objects(struct hotspot *jvm, uint64_t start, uint64_t size,
                             struct hotspot_run *runs, size_t capacity);
 

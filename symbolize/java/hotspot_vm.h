@@ -58,7 +58,7 @@ struct hotspot {
     struct process *process;
     struct module libjvm;
 
-    bool has_layout, warned;
+    bool has_layout, warned, preloaded;
     struct hotspot_layout layout;
     const char *missing; /* the first field that frames need and this JVM lacks, or NULL */
 

@@ -123,11 +123,6 @@ const char *hotspot_method_name(struct hotspot *jvm, uint64_t method)
     return name ? name : hotspot_unknown_method(jvm);
 }
 
-size_t hotspot_names_known(const struct hotspot *jvm)
-{
-    return table_count(&jvm->code) + table_count(&jvm->methods) + table_count(&jvm->classes);
-}
-
 const char *hotspot_class_at(struct hotspot *jvm, uint64_t klass, int32_t *layout)
 {
     struct cached_name class = look_up(jvm, &jvm->classes, klass, read_class);
@@ -166,8 +161,10 @@ static void preload_class(struct hotspot *jvm, uint64_t klass, uint64_t deadline
 void hotspot_preload_names(struct hotspot *jvm)
 {
     const struct hotspot_layout *layout = &jvm->layout;
+    bool is_first = !jvm->preloaded;
 
-    if (!hotspot_frames_readable(jvm))
+    jvm->preloaded = true;
+    if (!is_first || !hotspot_frames_readable(jvm))
         return;
     uint64_t deadline_ns = clock_now_ns() + PRELOAD_NS;
     uint64_t loader = hotspot_read_static(jvm, layout->loaders, 8);

@@ -209,7 +209,7 @@ void script_stack_merge(const struct script_stack *script, const struct eval_loo
 
     if (!count_named(script))
         return;
-    memcpy(&machine, stack, offsetof(struct stack, frames) + stack->depth * sizeof(struct frame));
+    stack_copy_frames(&machine, stack);
     merger.script = script;
     merger.loop_count = 0;
     for (size_t i = 0; i < machine.depth; i++) {

@@ -69,6 +69,11 @@ static inline void stack_clear(struct stack *stack)
     stack->truncated = false;
 }
 
+static inline void stack_copy_frames(struct stack *to, const struct stack *from)
+{
+    memcpy(to, from, offsetof(struct stack, frames) + from->depth * sizeof(struct frame));
+}
+
 /* Adds the next frame outwards. False, with the stack marked as truncated, if it is full. */
 static inline bool stack_push(struct stack *stack, const struct frame *frame)
 {

@@ -156,12 +156,10 @@ static int plan_estimate(struct tracee *tracee, struct alloc_method *method, str
         err = plan_hook(&tracee->module, &HOOKS[i], &offsets, plan);
     if (!err)
         warn_of_bypasses(tracee);
-    *method = (struct alloc_method){
-        .estimated = true,
-        .needs_hits = true,
-        .stack_bytes = TLAB_STACK_BYTES,
-        .how = "at TLAB refills and allocations outside TLABs. Sites that take turns at one class "
-               "and size can be credited unevenly; -s N avoids that"};
+    *method = (struct alloc_method){.estimated = true,
+                                    .needs_hits = true,
+                                    .stack_bytes = TLAB_STACK_BYTES,
+                                    .how = "at TLAB refills and allocations outside TLABs"};
     return err;
 }
 

@@ -5,7 +5,7 @@
 #define FIRST_RUNS 48
 #define MAX_RUNS 512
 #define MAX_SITES 1024
-/* A look is dear, so a thread that is in no cycle gets one after ever more refills. */
+/* A look is expensive, so a thread that is in no cycle gets one after ever more refills. */
 #define MIN_REFILLS_BETWEEN_LOOKS 4
 #define MAX_REFILLS_BETWEEN_LOOKS 256
 
@@ -99,8 +99,7 @@ static void look(struct cycle_watch *watch, struct hotspot *jvm)
 {
     struct cycle found;
 
-    watch->too_late = !read_cycle(watch, jvm, &found);
-    if (watch->too_late)
+    if (!read_cycle(watch, jvm, &found))
         return;
     if (found.count && (found.id == watch->cycle.id || goes_on(watch, jvm, found.bytes))) {
         watch->cycle = found;
@@ -139,13 +138,6 @@ static struct cycle_site *site_of(struct table *sites, const struct cycle *cycle
     return table_put(sites, &key, sizeof(key), sizeof(struct cycle_site));
 }
 
-static void note_stack(struct cycle_site *site, const struct stack *stack)
-{
-    memcpy(&site->stack, stack,
-           offsetof(struct stack, frames) + stack->depth * sizeof(struct frame));
-    site->sampled = true;
-}
-
 void cycle_share(struct table *sites, const struct cycle *cycle,
                  const struct hotspot_object *object, struct allocation *allocation)
 {
@@ -158,7 +150,8 @@ void cycle_share(struct table *sites, const struct cycle *cycle,
         double share = weight * run->count * run->object.size / cycle->bytes;
 
         if (site && kind == own) {
-            note_stack(site, allocation->stack);
+            stack_copy_frames(&site->stack, allocation->stack);
+            site->sampled = true;
             allocation->bytes += site->owed;
             site->owed = 0;
         } else if (site) {

@@ -32,7 +32,6 @@ struct cycle_watch {
     uint64_t start, size;
     unsigned refills_to_look, vain_looks;
     bool doubted;
-    bool too_late; /* the last look found its buffer collected */
 };
 
 /* The thread has taken a new buffer for this object, so its last one is full and can be read. */

@@ -6,6 +6,7 @@
 #include "compat/util/clock.h"
 #include "compat/util/text.h"
 #include "probes/runtime/common/script.h"
+#include "probes/runtime/java/census.h"
 #include "probes/runtime/java/java.h"
 #include "probes/runtime/java/seats.h"
 #include "probes/runtime/java/tlab.h"
@@ -26,6 +27,7 @@ static const char STUCK_SAMPLES[] =
 
 struct thread {
     struct tlab_account account;
+    struct census_watch census;
     struct cycle_watch watch;
     struct seat_watch seat;
 };
@@ -34,9 +36,9 @@ struct java_estimator {
     struct estimator base;
     struct tracee *tracee;
     struct table threads; /* by the address of the JavaThread */
+    struct census census;
     struct table cycle_sites;
     struct seats seats;
-    size_t names_known;
     /* Sums over the samples so far: of what they stood for, and of its square. */
     double objects, bytes, squares;
     uint64_t unplaced; /* bytes that are yet to be passed on */
@@ -76,7 +78,7 @@ static void open_account(void *context, uint64_t address)
 
 static void close_thread(struct java_estimator *java, struct thread *thread, uint64_t total)
 {
-    java->unplaced += tlab_close(&thread->account, total);
+    java->unplaced += tlab_close(&thread->account, total) + llround(thread->census.small_bytes);
     seats_leave(&java->seats, &thread->seat);
     table_remove(&java->threads, thread);
 }
@@ -88,7 +90,7 @@ static void set_variance(const struct java_estimator *java, struct allocation *a
 
     if (size <= 0 || java->bytes <= 0)
         return;
-    allocation->bytes_variance = allocation->bytes * java->squares / java->bytes;
+    allocation->bytes_variance += allocation->bytes * java->squares / java->bytes;
     allocation->objects_variance = allocation->bytes_variance / (size * size);
 }
 
@@ -99,6 +101,16 @@ static uint64_t total_at(const struct allocation *allocation)
     return args[JAVA_ARG_RETIRED] + (args[ALLOC_EXTRA]
                                          ? args[ALLOC_SIZE]
                                          : args[JAVA_ARG_TLAB_TOP] - args[JAVA_ARG_TLAB_START]);
+}
+
+static void look_at_heap(struct java_estimator *java, struct thread *thread,
+                         const struct hotspot_object *first, uint64_t start, uint64_t size)
+{
+    struct hotspot *jvm = java_hotspot(java->tracee);
+
+    cycle_watch_refill(&thread->watch, jvm, first, start, size);
+    census_refill(&java->census, &thread->census, jvm, first, start, size);
+    java->base.urgent_until_ns = clock_now_ns() + URGENT_FOR_NS;
 }
 
 static void weigh_sample(struct java_estimator *java, struct thread *thread,
@@ -112,21 +124,21 @@ static void weigh_sample(struct java_estimator *java, struct thread *thread,
     double size = (double)(sample.size ?: 1), bytes = (double)weight.bytes;
 
     java->unplaced += weight.unplaced;
-    java->objects += allocation->objects = bytes / size;
+    java->objects += bytes / size;
     java->bytes += allocation->bytes = bytes;
     java->squares += bytes * fmax(0, bytes - size);
     if (jvm && sample.new_tlab)
-        cycle_watch_refill(&thread->watch, jvm, &object, args[JAVA_ARG_TLAB_START],
-                           sample.new_tlab);
-    if (jvm && (thread->watch.cycle.count || thread->watch.too_late ||
-                hotspot_names_known(jvm) != java->names_known))
-        java->base.urgent_until_ns = clock_now_ns() + URGENT_FOR_NS;
-    java->names_known = jvm ? hotspot_names_known(jvm) : 0;
+        look_at_heap(java, thread, &object, args[JAVA_ARG_TLAB_START], sample.new_tlab);
+    /* A cycle that has large objects in it shares out their bytes itself. */
+    for (size_t i = 0; i < thread->watch.cycle.count; i++)
+        thread->census.is_known &= thread->watch.cycle.kinds[i].object.size < CENSUS_LARGE_BYTES;
+    census_share(&java->census, &thread->census, &object, weight.ends_buffer, allocation);
     cycle_share(&java->cycle_sites, &thread->watch.cycle, &object, allocation);
     seats_hold(&java->seats, &thread->seat,
                &(struct seat_sample){object, sample.total - sample.size, &thread->watch.cycle},
                allocation);
-    allocation->bytes_variance = allocation->bytes * fmax(0, bytes - size);
+    allocation->objects = allocation->bytes / size;
+    allocation->bytes_variance += allocation->bytes * fmax(0, allocation->bytes - size);
     allocation->objects_variance = allocation->bytes_variance / (size * size);
 }
 
@@ -214,7 +226,8 @@ static bool settle_cycles(struct java_estimator *java, struct allocation *alloca
 
 static bool settle(struct java_estimator *java, struct allocation *allocation)
 {
-    if (settle_cycles(java, allocation) || seats_settle(&java->seats, allocation))
+    if (census_settle(&java->census, allocation) || settle_cycles(java, allocation) ||
+        seats_settle(&java->seats, allocation))
         return true;
     for (struct thread *each = table_first(&java->threads); each; each = table_next(each))
         seats_divide(&java->seats, &each->seat);
@@ -240,7 +253,7 @@ static int pass_on_unplaced(struct java_estimator *java, const struct allocation
 static int flush(struct estimator *estimator, bool last, const struct allocation_sink *sink)
 {
     struct java_estimator *java = (struct java_estimator *)estimator;
-    struct allocation allocation = {0};
+    struct allocation allocation;
     int err = 0;
 
     for (struct thread *each = table_first(&java->threads), *next; last && each; each = next) {
@@ -266,6 +279,7 @@ static void release(struct estimator *estimator)
     for (struct thread *each = table_first(&java->threads); each; each = table_next(each))
         seats_leave(&java->seats, &each->seat);
     table_clear(&java->threads);
+    census_clear(&java->census);
     table_clear(&java->cycle_sites);
     table_clear(&java->seats.sites);
     free(java);

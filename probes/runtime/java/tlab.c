@@ -29,7 +29,7 @@ struct tlab_weight tlab_weigh(struct tlab_account *account, const struct tlab_sa
 {
     uint64_t excess = fill(account, minus(sample->total, sample->size));
     uint64_t room = account->window - account->filled;
-    struct tlab_weight weight = {sample->size, account->is_watched ? excess : 0};
+    struct tlab_weight weight = {sample->size, account->is_watched ? excess : 0, false};
 
     /* An object that would have fitted is seen because a collection has taken the buffer away. */
     if (sample->size + RESERVE_BYTES > room && sample->size + RESERVE_BYTES < account->window) {
@@ -37,6 +37,7 @@ struct tlab_weight tlab_weigh(struct tlab_account *account, const struct tlab_sa
         uint64_t overshoot = minus(covered, account->window);
 
         weight.bytes = covered - overshoot;
+        weight.ends_buffer = account->is_first_window;
         if (account->is_first_window) {
             weight.bytes += account->carried;
             account->carried = 0;

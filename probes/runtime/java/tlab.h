@@ -34,6 +34,7 @@ struct tlab_account {
 struct tlab_weight {
     uint64_t bytes;    /* that the sample stands for, its own included */
     uint64_t unplaced; /* that belong to samples which were lost */
+    bool ends_buffer;  /* it is the fair sample of a whole buffer */
 };
 
 /* For a thread that was running before tracing began. */
