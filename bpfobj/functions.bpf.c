@@ -2,8 +2,12 @@
  * Times native, Go and kernel functions. An entry and its return are paired by the position of the
  * return address on the stack, which survives recursion, exceptions and swapped stacks. Go moves
  * its stacks, so there the key is the goroutine and a distance from the top of its stack.
+ *
+ * An interpreter's calls are paired by the address of a frame, and a pair of USDT probes by thread.
  */
+#include "bpfobj/arguments.h"
 #include "bpfobj/script_start.h"
+#include "bpfobj/strings.h"
 #include "bpfobj/timing.h"
 
 #define GOROUTINE_STACK_TOP 8
@@ -78,11 +82,22 @@ INLINE uint64_t coroutine_find(const struct hit_context *hit)
     return noted ? noted->id : 0;
 }
 
+/* The fiber that an interpreter is running, or else the thread. */
+INLINE uint64_t frame_owner(const struct hit_context *hit)
+{
+    if (!has_operand(OPERAND_FRAME) ||
+        !(has_operand(OPERAND_COROUTINE) || param(PARAM_NOTE_COROUTINE)))
+        return hit->tid;
+    return coroutine_find(hit) ?: hit->tid;
+}
+
 /* False if the call's goroutine is unknown. */
 INLINE int call_key(const struct hit_context *hit, struct state_key *key)
 {
     *key = (struct state_key){.tgid = hit->tgid, .label = hit->label};
     key->position = operand(hit->context, OPERAND_POSITION);
+    if (has_operand(OPERAND_FRAME) && !key->position)
+        key->position = hit->tid;
     if (!param(PARAM_IN_COROUTINE))
         return 1;
     key->owner = coroutine_find(hit);
@@ -144,10 +159,13 @@ PROGRAM("kprobe", function_enter)
             return 0;
         }
     }
-    struct open_call call = {.owner = param(PARAM_IN_COROUTINE) ? key.owner : hit.tid,
+    uint64_t first = method_name_part(&hit, 0), second = method_name_part(&hit, 1);
+    uint64_t owner = param(PARAM_IN_COROUTINE) ? key.owner : frame_owner(&hit);
+    struct open_call call = {.strings = {first, second},
+                             .owner = owner,
                              .check = operand(context, OPERAND_RETURN_ADDRESS)};
     if (call_open(&hit, &call))
-        call_start(&hit, &key, &call);
+        call_start(&hit, &key, &call, has_operand(OPERAND_FRAME));
     return 0;
 }
 
@@ -159,7 +177,7 @@ PROGRAM("kprobe", function_leave)
     if (!hit_begin(&hit, context) || !call_key(&hit, &key))
         return 0;
     struct open_call *call = map_lookup(MAP_OPEN_CALLS, &key);
-    if (!call)
+    if (!call || !call->start_ns)
         return 0;
     if (param(PARAM_CONTINUES)) {
         call->continues = call_matches(&hit, call->check);
@@ -167,7 +185,10 @@ PROGRAM("kprobe", function_leave)
     }
     if (call_matches(&hit, call->check))
         call_close(&hit, call, 0);
-    map_delete(MAP_OPEN_CALLS, &key);
+    if (call->kept)
+        call->start_ns = 0;
+    else
+        map_delete(MAP_OPEN_CALLS, &key);
     return 0;
 }
 
@@ -179,6 +200,13 @@ INLINE void thread_send_id_mapping(const struct hit_context *hit)
 
     if (!map_lookup(MAP_SCOPES, &key) && map_insert(MAP_SCOPES, &key, &sent) == 0)
         hit_send_id_mapping(hit);
+}
+
+INLINE int method_is_unwanted(const struct hit_context *hit, uint64_t first, uint64_t second)
+{
+    struct state_key key = {hit->tgid, LABEL_UNWANTED, first, second};
+
+    return map_lookup(MAP_SCOPES, &key) != 0;
 }
 
 PROGRAM("kprobe", slow_enter)
@@ -213,7 +241,19 @@ PROGRAM("kprobe", slow_enter)
     if (param(PARAM_NOTE_THREAD))
         thread_note(&hit, key.owner, 1);
 
-    struct slow_entry call = {.site = hit.site, .tid = hit.tid};
+    uint64_t first = method_name_part(&hit, 0), second = method_name_part(&hit, 1);
+    if (param(PARAM_FILTERS_METHODS) && method_is_unwanted(&hit, first, second))
+        return 0;
+    if (arguments_have_strings()) {
+        struct slow_entry *abandoned = map_lookup(MAP_SLOW_CALLS, &key);
+
+        if (abandoned)
+            arguments_delete(&hit, abandoned->tid, abandoned->arguments_id);
+    }
+
+    uint64_t arguments_id = arguments_store(&hit);
+    struct slow_entry call = {
+        .site = hit.site, .tid = hit.tid, .name = {first, second}, .arguments_id = arguments_id};
     call.return_address = operand(context, OPERAND_RETURN_ADDRESS);
     UNROLL
     for (int i = 0; i < CALL_ARGUMENTS; i++)
@@ -247,7 +287,9 @@ INLINE void slow_send(const struct hit_context *hit, const struct slow_entry *ca
                                  .start_ns = call->start_ns,
                                  .duration_ns = duration_ns,
                                  .coroutine_id = call->coroutine_id,
-                                 .entry_tid = call->tid};
+                                 .entry_tid = call->tid,
+                                 .arguments_id = call->arguments_id,
+                                 .name = {call->name[0], call->name[1]}};
 
     UNROLL
     for (int i = 0; i < CALL_ARGUMENTS; i++)
@@ -292,6 +334,7 @@ PROGRAM("kprobe", slow_leave)
             return 0;
         }
     }
+    arguments_delete(&hit, call->tid, call->arguments_id);
     map_delete(MAP_SLOW_CALLS, &key);
     return 0;
 }

@@ -85,10 +85,15 @@ INLINE int hit_is_target(const struct hit_context *hit)
     return 0;
 }
 
-#define hit_filtered_out(hit, index)                                                               \
-    (has_operand(OPERAND_FILTER + (index)) &&                                                      \
-     operand((hit)->context, OPERAND_FILTER + (index)) - param(PARAM_FILTER_LOW + (index)) <=      \
-         param(PARAM_FILTER_SPAN + (index)))
+INLINE int hit_filtered_out(const struct hit_context *hit, const int index)
+{
+    if (!has_operand(OPERAND_FILTER + index))
+        return 0;
+    uint64_t value = operand(hit->context, OPERAND_FILTER + index);
+    if (has_operand(OPERAND_FILTER_ORIGIN + index))
+        value -= operand(hit->context, OPERAND_FILTER_ORIGIN + index);
+    return value - param(PARAM_FILTER_LOW + index) <= param(PARAM_FILTER_SPAN + index);
+}
 
 INLINE int hit_begin(struct hit_context *hit, void *context)
 {
@@ -123,5 +128,10 @@ INLINE int hit_begin(struct hit_context *hit, void *context)
         hit_count(hit, COUNTER_TRAPLESS_HITS);
     else
         hit_count(hit, COUNTER_HITS);
-    return !hit_filtered_out(hit, 0) && !hit_filtered_out(hit, 1) && !hit_filtered_out(hit, 2);
+    if (hit_filtered_out(hit, 0))
+        return 0;
+    /* This keeps the value for the operands that start from it. */
+    if (has_operand(OPERAND_FRAME))
+        operand(context, OPERAND_FRAME);
+    return !hit_filtered_out(hit, 1) && !hit_filtered_out(hit, 2);
 }

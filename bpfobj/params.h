@@ -12,10 +12,11 @@
 #define PARAM_MARK 0x01d7ace0
 #define OPERAND_CALL_BASE 0x7000
 
-/* Operands keep two words at the bottom of the stack, which programs must leave alone. */
+/* Operands keep three words at the bottom of the stack, which programs must leave alone. */
 #define OPERAND_SCRATCH_OFFSET (-512)
 #define OPERAND_FAULT_OFFSET (-504)
-#define PROGRAM_STACK_BYTES 496
+#define OPERAND_FRAME_OFFSET (-496)
+#define PROGRAM_STACK_BYTES 488
 
 #define OPERAND_ARG_COUNT 8
 #define OPERAND_STRING_COUNT 2
@@ -26,7 +27,9 @@ enum operand_id {
     OPERAND_STRING = OPERAND_ARG + OPERAND_ARG_COUNT,
     OPERAND_STRING_LENGTH = OPERAND_STRING + OPERAND_STRING_COUNT,
     OPERAND_FILTER = OPERAND_STRING_LENGTH + OPERAND_STRING_COUNT,
-    OPERAND_POSITION = OPERAND_FILTER + OPERAND_FILTER_COUNT, /* where the return address is */
+    OPERAND_FILTER_ORIGIN = OPERAND_FILTER + OPERAND_FILTER_COUNT,
+    OPERAND_FRAME = OPERAND_FILTER_ORIGIN + OPERAND_FILTER_COUNT,
+    OPERAND_POSITION, /* where the return address is, or the key of an interpreter's frame */
     OPERAND_RETURN_ADDRESS,
     OPERAND_CALLER_FRAME,
     OPERAND_COROUTINE,
@@ -47,6 +50,7 @@ enum map_id {
     MAP_SCOPES,
     MAP_OPEN_CALLS,
     MAP_SLOW_CALLS,
+    MAP_ARGUMENTS,
     MAP_KERNEL_STACKS,
     MAP_SCRIPT_LAYOUTS,
     MAP_SCRIPT_WALKS,
@@ -61,6 +65,7 @@ enum map_id {
 #define IDS_LABEL_SHIFT 32
 
 #define MAX_INNER_CALLERS 6
+#define STRING_ARGUMENT_COUNT 6
 
 /* The parameters below PARAM_IDS are the maps. struct program_settings explains most others. */
 enum param {
@@ -90,8 +95,11 @@ enum param {
     PARAM_IDS_IN_COOKIE,
     PARAM_OWNS_FRAME,
     PARAM_KEEP, /* how many entries each CPU may leave in the maps for later calls */
-    PARAM_FIBERS,
-    PARAM_WALK_FRAMES,
+    PARAM_NAMES_LATER,
+    PARAM_FILTERS_METHODS,
+    PARAM_BOXED_STRINGS,
+    PARAM_STRING_ARGUMENT,
+    PARAM_WALK_FRAMES = PARAM_STRING_ARGUMENT + STRING_ARGUMENT_COUNT,
     PARAM_SAMPLE_COUNT,
     PARAM_SAMPLE_ADAPTIVELY,
     PARAM_KEEP_TOTALS,

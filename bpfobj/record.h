@@ -76,6 +76,12 @@ struct hit_record {
     uint64_t strings[RECORD_STRINGS];
 };
 
+/* The first call of a method whose name user space has to read. */
+struct method_record {
+    struct record_header header;
+    uint64_t parts[RECORD_STRINGS];
+};
+
 #define CALL_ARGUMENTS 6
 #define COMM_SIZE 16
 
@@ -83,6 +89,8 @@ struct slow_record {
     struct record_header header;
     uint64_t start_ns, duration_ns;
     uint64_t arguments[CALL_ARGUMENTS];
+    uint64_t arguments_id;
+    uint64_t name[RECORD_STRINGS]; /* of a method */
     uint64_t result, coroutine_id;
     uint64_t entry_tid, return_address;
     uint64_t entry_stack;
@@ -109,11 +117,14 @@ enum {
     STRING_NO_ROOM,
 };
 
+#define STRING_HASH_BIT (1ULL << 63)
 #define STRING_WORDS 32
 
 /* The aligned words that hold a string. It ends at its length or its NUL, whichever is first. */
 struct string {
-    uint32_t skip, length;
+    uint16_t skip;
+    uint16_t width; /* of each code point, in bytes; 0 for UTF-8 */
+    uint32_t length;
     uint64_t words[STRING_WORDS];
 };
 
@@ -155,8 +166,7 @@ enum aggregate_field {
     FIELD_OBJECTS = 0,
     FIELD_BYTES,
     FIELD_EXTRA,
-    /* The squares of the sizes give the variance. Large ones use a coarser unit, not to overflow.
-     */
+    /* The squares of the sizes give the variance. Large ones have a coarser unit. */
     FIELD_SQUARES,
     FIELD_LARGE_SQUARES,
     FIELD_COUNT,
@@ -174,7 +184,7 @@ struct aggregate {
 struct state_key {
     uint32_t tgid;
     uint32_t label;
-    uint64_t owner; /* a thread, goroutine or fiber; 0 where the position alone is unique */
+    uint64_t owner; /* a thread or a coroutine; 0 where the position alone is unique */
     uint64_t position;
 };
 
@@ -186,8 +196,7 @@ enum {
     LABEL_ID_MAPPED,
     LABEL_SYSCALL,
     LABEL_FORWARDED,
-    LABEL_FIBER,
-    LABEL_SUSPENDED,
+    LABEL_UNWANTED, /* owner and position name a method that no pattern matches */
     LABEL_FIRST,
 };
 
@@ -197,7 +206,7 @@ struct scope {
     uint64_t depth;
 };
 
-/* MAP_SCOPES: the goroutine or fiber that a thread runs, or the thread that runs a goroutine. */
+/* MAP_SCOPES: the coroutine that a thread runs, or the thread that runs a goroutine. */
 struct binding {
     uint64_t since_ns;
     uint64_t id;
@@ -226,6 +235,18 @@ struct kernel_stack {
     uint64_t frames[KERNEL_STACK_FRAMES];
 };
 
+/*
+ * MAP_ARGUMENTS: the aligned blocks of memory around a string argument, as they were when the call
+ * began. In the key, label numbers the blocks of all arguments, owner is the thread, and position
+ * is the call's arguments_id, which is a time.
+ */
+#define ARGUMENT_BLOCK_BYTES 256
+#define ARGUMENT_BLOCKS 5
+
+struct argument_block {
+    uint64_t words[ARGUMENT_BLOCK_BYTES / sizeof(uint64_t)];
+};
+
 /* MAP_SLOW_CALLS: a function call that may turn out slow. */
 struct slow_entry {
     uint64_t start_ns;
@@ -235,6 +256,8 @@ struct slow_entry {
     uint32_t continues;   /* it is about to jump to its own entry */
     uint32_t entry_stack; /* 1 + its id in MAP_KERNEL_STACKS, or 0 */
     uint64_t arguments[CALL_ARGUMENTS];
+    uint64_t arguments_id;
+    uint64_t name[RECORD_STRINGS]; /* of a method */
     /* R15, R14, R13, R12, BP, BX, IP and SP at the probe: enough to unwind while it runs. */
     uint64_t registers[CALL_SAVED_REGISTERS];
 };

@@ -24,7 +24,7 @@ PROGRAM("tracepoint", syscall_enter)
 
     struct state_key key = thread_key(&hit, LABEL_SYSCALL);
     struct open_call call = {.strings = {number}};
-    call_start(&hit, &key, &call);
+    call_start(&hit, &key, &call, 0);
     return 1;
 }
 

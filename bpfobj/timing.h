@@ -1,7 +1,7 @@
 /*
  * Counts calls, and times those that nest.
  *
- * Each call has an owner: the thread, goroutine or fiber whose stack it is on. A scope adds up the
+ * Each call has an owner: the thread or coroutine whose stack it is on. A scope adds up the
  * time that finished calls have covered, so what it gains while a call runs was spent in calls
  * inside that one. There are two kinds:
  *
@@ -35,6 +35,12 @@ INLINE int count_call(const struct hit_context *hit, uint32_t label, uint64_t fi
     if (!aggregate) {
         hit_count(hit, COUNTER_MAP_FULL);
         return 0;
+    }
+    /* User space can name the method only while the process lives, so it hears of it at once. */
+    if (param(PARAM_NAMES_LATER) && !aggregate->fields[FIELD_CALLS]) {
+        struct method_record record = {hit_header(hit, hit->site), {first, second}};
+
+        hit_send(hit, MAP_OUTPUT, &record);
     }
     atomic_add(aggregate, fields[FIELD_CALLS], 1);
     hit_count(hit, COUNTER_AGGREGATED);
@@ -138,9 +144,20 @@ INLINE uint64_t call_open(const struct hit_context *hit, struct open_call *call)
     return depth;
 }
 
+/* An entry that was kept after an earlier call is written over, which is quicker than a new one. */
 INLINE void call_start(const struct hit_context *hit, const struct state_key *key,
-                       struct open_call *call)
+                       struct open_call *call, const int may_keep)
 {
+    struct open_call *spare = may_keep ? map_lookup(MAP_OPEN_CALLS, key) : 0;
+
+    if (spare) {
+        call->kept = spare->kept;
+        call->start_ns = helper_time_ns();
+        *spare = *call;
+        hit_count(hit, COUNTER_ENTERED);
+        return;
+    }
+    call->kept = may_keep && entry_keep(hit);
     call->start_ns = helper_time_ns();
     if (map_replace(MAP_OPEN_CALLS, key, call))
         hit_count(hit, COUNTER_UNTIMED);

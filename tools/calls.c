@@ -14,7 +14,7 @@ struct calls_options {
     const char *language, *sort;
     struct number top;
     bool latency, syscalls, milliseconds, histograms;
-    struct words functions, usdts;
+    struct words functions, usdts, methods;
 };
 
 enum order {
@@ -75,7 +75,9 @@ static void add_text(const struct calls *calls, const struct call_total *row, st
     double unit = calls->options->milliseconds ? NS_PER_MS : NS_PER_US;
 
     buffer_printf(out, "%-50s %8" PRIu64, row->name, row->calls);
-    if (calls->order == BY_SELF)
+    if (calls->what.timed && row->untimed)
+        buffer_printf(out, calls->order == BY_SELF ? " %9s %9s" : " %6s", "-", "-");
+    else if (calls->order == BY_SELF)
         buffer_printf(out, " %9.2f %9.2f", (double)row->time_ns / unit,
                       (double)row->self_ns / unit);
     else if (calls->what.timed)
@@ -91,7 +93,10 @@ static void add_json(struct calls *calls, const struct call_total *row,
     json_begin(out, "call");
     json_text(out, "name", row->name);
     json_uint(out, "calls", row->calls);
-    if (calls->what.timed) {
+    if (calls->what.timed && row->untimed) {
+        json_text(out, "time_ns", NULL);
+        json_text(out, "self_ns", NULL);
+    } else if (calls->what.timed) {
         json_uint(out, "time_ns", row->time_ns);
         json_uint(out, "self_ns", row->self_ns);
     }
@@ -158,14 +163,19 @@ static int choose_what(struct calls *calls)
 {
     const struct calls_options *options = calls->options;
     const char *sort = options->sort ?: options->latency || options->histograms ? "time" : "calls";
-    bool named = options->functions.count || options->usdts.count;
-    bool none = options->language ? !strcmp(options->language, "none") : options->syscalls;
+    bool named = (options->functions.count || options->usdts.count) && !options->methods.count;
+    bool none = options->language ? !strcmp(options->language, "none")
+                                  : options->syscalls && !options->methods.count;
 
+    if (none && options->methods.count)
+        return usage_error("-l none leaves --method nothing to match; leave out one of them");
     if (none && !named && !options->syscalls)
         return usage_error("-l none leaves nothing to count; add -S, --func or --usdt");
     for (size_t i = 0; i < options->usdts.count; i++)
-        if (!strchr(options->usdts.items[i], ':'))
-            return usage_error("--usdt takes PROVIDER:NAME, not '%s'; 'oldtrace list PID' shows "
+        if (strchr(options->usdts.items[i], ',') ? !tracing_is_span(options->usdts.items[i])
+                                                 : !strchr(options->usdts.items[i], ':'))
+            return usage_error("--usdt takes PROVIDER:NAME or PROVIDER:BEGIN,END, not '%s'; "
+                               "'oldtrace list PID' shows "
                                "the probes",
                                options->usdts.items[i]);
     calls->order = !strcmp(sort, "calls") ? BY_CALLS : !strcmp(sort, "time") ? BY_TIME : BY_SELF;
@@ -179,6 +189,8 @@ static int choose_what(struct calls *calls)
         .function_count = options->functions.count,
         .usdts = options->usdts.items,
         .usdt_count = options->usdts.count,
+        .methods = options->methods.items,
+        .method_count = options->methods.count,
         .table = on_table,
     };
     return 0;
@@ -227,7 +239,9 @@ static const struct option_spec OPTIONS[] = {
     {0, "func", OPTION_REPEATED, FIELD(functions), .value = "FUNCTION",
      .help = "count a native or Go function, as LIB:NAME; NAME may be a glob; repeatable"},
     {0, "usdt", OPTION_REPEATED, FIELD(usdts), .value = "PROVIDER:NAME",
-     .help = "count a USDT probe; repeatable"},
+     .help = "count a USDT probe, or time the span PROVIDER:BEGIN,END; repeatable"},
+    {0, "method", OPTION_REPEATED, FIELD(methods), .value = "PATTERN",
+     .help = "show only these methods, by name or glob; repeatable"},
     {0, "hist", OPTION_FLAG, FIELD(histograms),
      .help = "add a latency histogram for each row, with p50, p99 and maximum; implies -L"},
     {0, "sort", OPTION_TEXT, FIELD(sort), .value = "KEY",
@@ -240,7 +254,7 @@ static const struct example EXAMPLES[] = {
     {"-L -T 10 185", "the ten methods that take the most time in process 185"},
     {"-S 185 1", "its system calls, every second"},
     {"--func 'c:str*' 185", "calls of libc's string functions"},
-    {"--sort self --hist -T 3 --children 185", "the three dearest methods of a worker pool"},
+    {"--sort self --hist -T 3 --children 185", "the three most expensive methods of a worker pool"},
     {0},
 };
 

@@ -11,6 +11,7 @@
 struct slow {
     struct tracing tracing;
     const struct slow_options *options;
+    struct argument_types arguments;
     uint64_t first_ns;        /* when the first call returned */
     struct table latencies;   /* from an interned function to its struct histogram */
     struct table cpu_unknown; /* from an interned reason to a count of calls */
@@ -53,7 +54,7 @@ static bool stack_holds_function(const struct slow_call *call)
     if (!stack || !stack->depth)
         return false;
     const char *colon = strchr(call->function, ':');
-    return !strcmp(stack->frames[0].name, colon ? colon + 1 : call->function);
+    return call->is_method || !strcmp(stack->frames[0].name, colon ? colon + 1 : call->function);
 }
 
 static int add_to_profile(struct slow *slow, const struct slow_call *call)
@@ -67,10 +68,12 @@ static int add_to_profile(struct slow *slow, const struct slow_call *call)
         frames_add(&frames, call->function);
     frames_add_both(&frames, call->kernel_stack, call->user_stack, slow->tracing.style);
 
-    const struct profile_row row = {comm, comm, .frames = frames.labels, .depth = frames.depth,
-                                    .values = {1, (double)call->duration_ns}};
+    struct profile_row row = {comm, comm, .frames = frames.labels, .depth = frames.depth,
+                              .values = {1, (double)call->duration_ns}};
     if (!folded)
         return profile_add(&slow->profile, &row) ? 0 : error_no_memory();
+    if (slow->options->by && strcmp(slow->options->by, "time") == 0)
+        row.values[PROFILE_COUNT] = row.values[PROFILE_WEIGHT] / NS_PER_US;
     profile_row_fold(&row, PROFILE_COUNT, &slow->tracing.row);
     buffer_add_text(&slow->tracing.row, "\n");
     return tracing_emit_event(&slow->tracing);
@@ -227,7 +230,11 @@ static int trace(void *state, const struct run_config *config, const struct run_
         .functions = functions->items,
         .function_count = functions->count,
         .threshold_ns = threshold_ns(options),
-        .arguments = (unsigned)options->arguments.value,
+        .methods = options->methods.items,
+        .method_count = options->methods.count,
+        .spans = options->spans.items,
+        .span_count = options->spans.count,
+        .arguments = slow->arguments,
         .user_stacks = options->user_stacks || needs_stacks,
         .kernel_stacks = options->kernel_stacks,
         .cpu = options->cpu,
@@ -256,14 +263,26 @@ static int slow_main(const struct invocation *invocation)
     const struct words *functions = &invocation->operands.words;
     struct slow slow = {.options = options};
 
-    if (!functions->count)
-        return usage_error("no function to trace; name one, such as c:open or vfs_write");
+    if (!functions->count && !options->methods.count && !options->spans.count)
+        return usage_error("no function to trace; name one, such as c:open or vfs_write, or give "
+                           "--method or --usdt");
+    if ((options->methods.count || options->spans.count) && !tracing_has_target(invocation))
+        return usage_error("--method and --usdt need a process; add -p PID or '-- COMMAND'");
+    if (!functions->count && !options->spans.count &&
+        (options->arguments.value > 0 || options->argument_list))
+        return usage_error("a method's arguments cannot be shown; leave out -a and --args");
+    for (size_t i = 0; i < options->spans.count; i++)
+        if (!tracing_is_span(options->spans.items[i]))
+            return usage_error("--usdt takes two probes, as PROVIDER:BEGIN,END, since one takes no "
+                               "time; count it with `oldtrace calls --usdt %s PID`",
+                               options->spans.items[i]);
     for (size_t i = 0; i < functions->count; i++)
         if (!functions->items[i][strspn(functions->items[i], "0123456789")])
             return usage_error("'%s' is no function; a process goes after -p", functions->items[i]);
     if (options->min_ms.given && options->min_us.given)
         return usage_error("-m and -u both set the threshold; leave out one of them");
-    int status = tracing_init(&slow.tracing, &tool, invocation, options->folded);
+    int status = tracing_init(&slow.tracing, &tool, invocation, options->folded)
+                     ?: slow_argument_types(options, &slow.arguments);
     tracing_use_stacks(&slow.tracing, &options->stacks);
     status = status ?: tracing_run(&slow.tracing, NULL);
 
@@ -284,6 +303,12 @@ static const struct option_spec OPTIONS[] = {
      .help = "the threshold in microseconds, which then are the unit of the output", .max = 1e12},
     {'a', "arguments", OPTION_WHOLE, FIELD(arguments), .value = "N",
      .help = "show the first N arguments, in hexadecimal", .max = SLOW_MAX_ARGUMENTS},
+    {0, "args", OPTION_TEXT, FIELD(argument_list), .value = "TYPE,...",
+     .help = "show the arguments by type: hex, int, uint, str, or - to skip one"},
+    {0, "method", OPTION_REPEATED, FIELD(methods), .value = "PATTERN",
+     .help = "time Python, Ruby or PHP methods, by name or glob; repeatable"},
+    {0, "usdt", OPTION_REPEATED, FIELD(spans), .value = "PROVIDER:BEGIN,END",
+     .help = "time the span between two USDT probes on a thread; repeatable"},
     {'T', "time", OPTION_FLAG, FIELD(time), .help = "begin each row with the time of day"},
     {'t', "timestamp", OPTION_FLAG, FIELD(timestamp),
      .help = "begin each row with the seconds since the first one"},
@@ -291,6 +316,8 @@ static const struct option_spec OPTIONS[] = {
     {'K', "kernel-stack", OPTION_FLAG, FIELD(kernel_stacks),
      .help = "show each call's kernel stack"},
     {'f', "folded", OPTION_FLAG, FIELD(folded), .help = "the same as --format folded"},
+    {0, "by", OPTION_TEXT, FIELD(by), .value = "WEIGHT", .choices = "calls|time",
+     .help = "weigh each folded line by 1 (the default), or by its microseconds"},
     {0, "cpu", OPTION_FLAG, FIELD(cpu),
      .help = "show the thread, and split each call into time on and off a CPU"},
     {0, "hist", OPTION_FLAG, FIELD(histograms),
@@ -302,6 +329,8 @@ static const struct option_spec OPTIONS[] = {
 static const struct example EXAMPLES[] = {
     {"-p 185 -m 10 -U c:fsync", "each fsync of 10 ms or more in process 185, with its stack"},
     {"-p 185 --cpu './server:main.handle*'", "whether slow Go handlers compute or wait"},
+    {"-p 185 -U --method '*.checkout'", "slow calls of a script's function"},
+    {"-p 185 --usdt db:start,done --args str", "slow queries, with their text"},
     {"-u 500 vfs_write", "a kernel function, in every process"},
     {"-p 185 -d 30 -o slow.html c:read", "a flame graph of the time in slow reads"},
     {0},
@@ -310,7 +339,7 @@ static const struct example EXAMPLES[] = {
 const struct command command_slow = {
     .name = "slow",
     .alias = "funcslower",
-    .summary = "list slow and hung calls of native, Go and kernel functions",
+    .summary = "list the slow and hung calls of a function or method",
     .usage = "[-p PID] FUNCTION... [-- COMMAND...]",
     .description = "Lists each call that takes longer than a threshold, and at the end those that "
                    "have not returned. FUNCTION is LIB:NAME for user code, where LIB is a library "

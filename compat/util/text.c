@@ -10,9 +10,9 @@
 
 static const char NO_MEMORY[] = "[no memory]";
 
-/* The length of the printable character at text, or 0. */
-static size_t printable_length(const unsigned char *text, size_t available)
+size_t text_printable_length(const char *bytes, size_t available)
 {
+    const unsigned char *text = (const unsigned char *)bytes;
     /* Below these a sequence is overlong or, for two bytes, a C1 control. */
     static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
 
@@ -35,7 +35,7 @@ static size_t printable_length(const unsigned char *text, size_t available)
 void text_clean(char *text, size_t length)
 {
     for (size_t at = 0; at < length;) {
-        size_t step = printable_length((unsigned char *)text + at, length - at);
+        size_t step = text_printable_length(text + at, length - at);
 
         if (step)
             at += step;
@@ -74,7 +74,9 @@ const char *text_format(const char *format, ...)
     return interned;
 }
 
-size_t text_encode(uint32_t character, char *out)
+#define MAX_WIDE_CHARACTERS 1024
+
+static size_t encode(uint32_t character, char *out)
 {
     size_t length = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
 
@@ -82,4 +84,22 @@ size_t text_encode(uint32_t character, char *out)
         out[i] = (char)(0x80 | (character & 0x3f));
     out[0] = (char)(length == 1 ? character : 0xff00 >> length | (character & 0x1f));
     return length;
+}
+
+const char *text_intern_wide(const void *characters, size_t count, size_t width)
+{
+    char text[MAX_WIDE_CHARACTERS * sizeof(uint32_t)];
+    uint32_t high_surrogate = 0;
+    size_t size = 0;
+
+    for (size_t i = 0; i < count && i < MAX_WIDE_CHARACTERS && width <= sizeof(uint32_t); i++) {
+        uint32_t point = 0;
+
+        memcpy(&point, (const char *)characters + i * width, width);
+        if (high_surrogate && point >> 10 == 0xdc00 >> 10)
+            point = 0x10000 + ((high_surrogate & 0x3ff) << 10 | (point & 0x3ff));
+        high_surrogate = point >> 10 == 0xd800 >> 10 ? point : 0;
+        size += high_surrogate ? 0 : encode(point, text + size);
+    }
+    return text_intern(text, size);
 }

@@ -2,19 +2,19 @@
 #pragma once
 
 #include <stddef.h>
-#include <stdint.h>
 
 #include "compat/util/error.h"
 
+/* The length of the printable UTF-8 character at bytes, or 0. */
+size_t text_printable_length(const char *bytes, size_t available);
 /* Turns each byte of a control character or of invalid UTF-8 into '?'. */
 void text_clean(char *text, size_t length);
-
-/* Writes one character as UTF-8, and returns its length of up to 4 bytes. */
-size_t text_encode(uint32_t character, char *out);
 
 /*
  * A clean copy that lives as long as the program. Equal texts give the same pointer, so names can
  * be compared and hashed by address. Never NULL: without memory it is "[no memory]".
  */
 const char *text_intern(const char *text, size_t length);
+/* The same for code points of 1, 2 or 4 bytes each, or UTF-16. Only the first 1,024 are kept. */
+const char *text_intern_wide(const void *characters, size_t count, size_t width);
 const char *text_format(const char *format, ...) PRINTF_LIKE(1);

@@ -4,13 +4,17 @@
 #include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "compat/util/text.h"
+#include "core/modes/advice.h"
 #include "core/modes/aggregates.h"
+#include "core/modes/methods.h"
 #include "core/modes/modes.h"
 #include "probes/perf/syscalls.h"
 #include "probes/plan/function.h"
 #include "probes/plan/usdt.h"
 
 #define RING_BYTES (128 << 10)
+/* Room for the first calls of thousands of methods at once. */
+#define NAMING_RING_BYTES (1 << 20)
 
 struct row {
     struct call_total total;
@@ -23,6 +27,8 @@ struct calls {
     void *context;
     const struct calls_trace *trace;
     struct table rows, reported; /* by name */
+    struct methods methods;
+    struct table lone_probes; /* the labels of the USDT probes that are only counted */
     struct call_total *totals;
     bool syscalls_in_bpf;
     struct syscall_watch *watch;
@@ -45,27 +51,48 @@ static int plan_syscalls(struct plan *plan, bool timed)
     return 0;
 }
 
+static int plan_usdt(struct calls *calls, struct space *space, const char *spec, struct plan *plan)
+{
+    size_t first = plan->count;
+
+    if (strchr(spec, ',')) {
+        int err = usdt_plan_span(plan, space, spec, 0);
+
+        if (!calls->trace->timed)
+            plan_count_only(plan, first);
+        return err;
+    }
+
+    int err = usdt_plan_count(plan, space, spec) ?: advice_on_probes(space, plan, first);
+    for (size_t i = first; !err && i < plan->count; i++)
+        err = table_put(&calls->lone_probes, &plan->sites[i].label, sizeof(char *), 0)
+                  ? 0
+                  : error_no_memory();
+    return err;
+}
+
 static int plan_calls(void *state, const struct runtime *runtime, struct tracee *tracee,
                       struct plan *plan, struct program_settings *settings)
 {
-    const struct calls *calls = state;
+    struct calls *calls = state;
     const struct calls_trace *trace = calls->trace;
     struct function_request functions = {
         .specs = trace->functions, .count = trace->function_count, .timed = trace->timed};
     int err = 0;
 
     (void)settings;
-    if (runtime && !runtime->plan_calls)
-        return error_set(ENOENT,
-                         "process %d runs %s, which has no probes for its methods; name functions "
-                         "with --func ('oldtrace list' shows them), or count system calls with -S",
-                         process_pid(tracee->process), runtime->name);
     if (runtime)
-        err = runtime->plan_calls(tracee, trace->timed, plan);
+        err = runtime->plan_calls ? runtime->plan_calls(tracee, trace->timed, plan)
+                                  : advice_on_runtime(runtime, tracee);
+    if (runtime && runtime->name_method) {
+        calls->mode.is_urgent = true;
+        calls->mode.rings.ring_bytes = NAMING_RING_BYTES;
+    }
     if (!err && functions.count)
-        err = function_plan(plan, tracee->space, &functions);
+        err = advice_on_functions(function_plan(plan, tracee->space, &functions), tracee->space,
+                                  functions.specs, functions.count, false);
     for (size_t i = 0; !err && i < trace->usdt_count; i++)
-        err = usdt_plan_count(plan, tracee->space, trace->usdts[i]);
+        err = plan_usdt(calls, tracee->space, trace->usdts[i], plan);
     if (!err && calls->syscalls_in_bpf)
         err = plan_syscalls(plan, trace->timed);
     return err;
@@ -82,7 +109,8 @@ static struct row *row_of(struct calls *calls, const char *name)
         return NULL;
     }
     row->total.name = name;
-    row->total.latency = row->latency;
+    row->total.untimed = table_get(&calls->lone_probes, &name, sizeof(name));
+    row->total.latency = row->total.untimed ? NULL : row->latency;
     return row;
 }
 
@@ -93,29 +121,60 @@ static void clear_rows(struct table *rows)
     table_clear(rows);
 }
 
-static const char *name_of(struct tracer *tracer, const struct aggregate_key *key)
+/* NULL for a method that no pattern matches. */
+static const char *name_of(struct calls *calls, struct target *target,
+                           const struct aggregate_key *key)
 {
+    struct tracer *tracer = calls->mode.tracer;
+
     if (key->id == AGGREGATE_SYSCALL)
         return syscall_name((long)key->parts[0]);
 
-    const char *class = maps_string(tracer_maps(tracer), key->parts[0]);
-    const char *method = maps_string(tracer_maps(tracer), key->parts[1]);
     const char *label = registry_label(&tracer_targets(tracer)->registry, key->id);
+    if (label && *label)
+        return label;
 
-    if (*class && *method)
-        return text_format("%s.%s", class, method);
-    if (*class || *method)
-        return *class ? class : method;
-    return label && *label ? label : text_format("[unnamed]");
+    const char *method = methods_name(&calls->methods, tracer, target, key->parts);
+    return !methods_match(&calls->methods, method) ? NULL
+           : *method                               ? method
+                                                   : text_format("[unnamed]");
+}
+
+static int learn_name(void *state, struct target *target, const struct deployed_site *site,
+                      const struct event *event)
+{
+    struct calls *calls = state;
+    struct method_record record;
+
+    memcpy(&record, event->data, sizeof(record));
+    if (site)
+        methods_name(&calls->methods, calls->mode.tracer, target, record.parts);
+    return 0;
+}
+
+static int forget_names(void *state, struct target *target)
+{
+    methods_forget(&((struct calls *)state)->methods, target);
+    return 0;
+}
+
+static int check_methods(void *state)
+{
+    struct calls *calls = state;
+
+    return methods_check(&calls->methods, calls->mode.tracer);
 }
 
 static int take_gain(void *state, struct target *target, const struct aggregate_key *key,
                      const struct aggregate *gain)
 {
     struct calls *calls = state;
-    struct row *row = row_of(calls, name_of(calls->mode.tracer, key));
+    const char *name = name_of(calls, target, key);
+    struct row *row = name ? row_of(calls, name) : NULL;
 
-    (void)target;
+    calls->mode.unwanted_events += name ? 0 : gain->fields[FIELD_CALLS];
+    if (!name)
+        return 0;
     if (!row)
         return error_no_memory();
     row->total.calls += gain->fields[FIELD_CALLS];
@@ -192,6 +251,10 @@ static int report(void *state, enum report_kind kind)
     struct calls *calls = state;
     size_t count = 0;
 
+    calls->mode.after_silence = advice_on_silence(calls->mode.tracer);
+    if ((calls->mode.knows_silence = calls->mode.unwanted_events))
+        calls->mode.silence = "methods were called, but none that --method matches; without it, "
+                              "`calls` shows how they are named";
     /* The last report's rows had to outlive it. */
     clear_rows(&calls->reported);
     free(calls->totals);
@@ -210,7 +273,11 @@ static int report(void *state, enum report_kind kind)
 int trace_calls(const struct run_config *config, const struct calls_trace *trace,
                 const struct run_observer *observer)
 {
-    struct calls calls = {.config = config, .context = observer->context, .trace = trace};
+    struct calls calls = {
+        .config = config,
+        .context = observer->context,
+        .trace = trace,
+        .methods = {.patterns = trace->methods, .pattern_count = trace->method_count}};
 
     calls.mode = (struct mode){
         .planner = {.state = &calls,
@@ -218,10 +285,13 @@ int trace_calls(const struct run_config *config, const struct calls_trace *trace
                     .runtime = trace->runtime,
                     .settings = {.timed = trace->timed, .histograms = trace->histograms},
                     .plan = plan_calls,
-                    .collect = collect},
+                    .collect = collect,
+                    .flush = forget_names},
         .activity = ACTIVITY_CALLS,
         .rings = {.ring_bytes = RING_BYTES},
         .silence = "the target made no such call meanwhile; trace it for longer, or under load",
+        .record = learn_name,
+        .drained = check_methods,
         .report = report,
     };
     /* A tracepoint program sees the whole host, so it must know every target's id beforehand. */
@@ -236,6 +306,8 @@ int trace_calls(const struct run_config *config, const struct calls_trace *trace
         syscall_watch_close(calls.watch);
     clear_rows(&calls.rows);
     clear_rows(&calls.reported);
+    methods_clear(&calls.methods);
+    table_clear(&calls.lone_probes);
     free(calls.totals);
     return err;
 }

@@ -27,6 +27,7 @@ int trace_gc(const struct run_config *config, const struct gc_trace *trace,
 struct call_total {
     const char *name;
     uint64_t calls, time_ns, self_ns;
+    bool untimed;                    /* a single USDT probe, which has no time */
     const struct histogram *latency; /* NULL without histograms */
 };
 
@@ -36,8 +37,10 @@ struct calls_trace {
     bool syscalls, timed, histograms;
     char *const *functions;
     size_t function_count;
-    char *const *usdts;
+    char *const *usdts; /* "PROVIDER:NAME" or "PROVIDER:BEGIN,END" */
     size_t usdt_count;
+    char *const *methods; /* patterns; with none, all are shown */
+    size_t method_count;
     /* Comes just before each report(). The callback may reorder the rows. */
     int (*table)(void *context, struct call_total *rows, size_t count);
 };
@@ -47,12 +50,35 @@ int trace_calls(const struct run_config *config, const struct calls_trace *trace
 
 #define SLOW_MAX_ARGUMENTS 6
 
+enum argument_type {
+    ARGUMENT_HEX,
+    ARGUMENT_INT,
+    ARGUMENT_UINT,
+    ARGUMENT_STRING,
+    ARGUMENT_SKIPPED,
+};
+
+struct argument_types {
+    size_t count;
+    enum argument_type types[SLOW_MAX_ARGUMENTS];
+};
+
+struct argument {
+    enum argument_type type;
+    uint64_t value;
+    const char *text; /* of a string, valid during the callback; NULL if it could not be read */
+    size_t length;
+    bool is_cut; /* the string goes on */
+};
+
 struct slow_call {
     struct event_source source;
     const char *function;
-    uint64_t start_ns, duration_ns; /* of a running call: its age */
-    uint64_t coroutine;             /* its id, or 0 */
-    uint64_t arguments[SLOW_MAX_ARGUMENTS];
+    bool is_method;
+    uint64_t start_ns, duration_ns;                /* of a running call: its age */
+    uint64_t coroutine;                            /* its id, or 0 */
+    struct argument arguments[SLOW_MAX_ARGUMENTS]; /* those that are not skipped */
+    size_t argument_count;
     bool has_result;
     uint64_t result;
     uint64_t on_cpu_ns;
@@ -63,8 +89,12 @@ struct slow_call {
 struct slow_trace {
     char *const *functions;
     size_t function_count;
+    char *const *methods; /* patterns */
+    size_t method_count;
+    char *const *spans; /* "PROVIDER:BEGIN,END" */
+    size_t span_count;
     uint64_t threshold_ns;
-    unsigned arguments;
+    struct argument_types arguments;
     bool user_stacks, kernel_stacks, cpu;
     int (*returned)(void *context, const struct slow_call *call);
     /* Each call that is past the threshold and has not returned, just before each report(). */

@@ -77,6 +77,24 @@ void json_text(struct buffer *out, const char *key, const char *text)
         buffer_add_text(out, "null");
 }
 
+void json_bytes(struct buffer *out, const char *key, const char *bytes, size_t length)
+{
+    start_value(out, key);
+    buffer_add_text(out, bytes ? "\"" : "null");
+    for (size_t at = 0, step; bytes && at < length; at += step ?: 1) {
+        step = text_printable_length(bytes + at, length - at);
+        if (bytes[at] == '"' || bytes[at] == '\\')
+            buffer_add_text(out, "\\");
+        if (step)
+            buffer_add(out, bytes + at, step);
+        else if ((unsigned char)bytes[at] < 0x80)
+            buffer_printf(out, "\\u%04x", bytes[at]);
+        else
+            buffer_add_text(out, "?");
+    }
+    buffer_add_text(out, bytes ? "\"" : "");
+}
+
 void json_texts(struct buffer *out, const char *key, const char *const *texts, size_t count)
 {
     json_open_array(out, key);
@@ -89,6 +107,12 @@ void json_uint(struct buffer *out, const char *key, uint64_t value)
 {
     start_value(out, key);
     buffer_printf(out, "%" PRIu64, value);
+}
+
+void json_int(struct buffer *out, const char *key, int64_t value)
+{
+    start_value(out, key);
+    buffer_printf(out, "%" PRId64, value);
 }
 
 void json_hex(struct buffer *out, const char *key, uint64_t value)

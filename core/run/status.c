@@ -12,7 +12,8 @@ static uint64_t excess(uint64_t more, uint64_t less)
 
 static const char *explain_silence(struct tracer *tracer)
 {
-    for (struct target *target = tracer->targets.processes.first; target; target = target->next) {
+    for (struct target *target = tracer->targets.processes.first;
+         target && !tracer->mode->knows_silence; target = target->next) {
         const struct runtime *runtime = target->runtime;
         const char *reason = runtime && runtime->explain_silence
                                  ? runtime->explain_silence(target->tracee, tracer->mode->activity)
@@ -89,11 +90,13 @@ void status_refresh(struct tracer *tracer, bool final)
     status->language = targets->runtime ? targets->runtime->name : NULL;
     status->estimate = tracer->mode->estimate;
     status->elapsed_ns = (final ? tracer->stop_ns : clock_now_ns()) - status->start_ns;
-    status->events = tracer->delivered + counters[COUNTER_AGGREGATED];
+    status->events =
+        tracer->delivered + excess(counters[COUNTER_AGGREGATED], tracer->mode->unwanted_events);
     status->probe_hits =
         counters[COUNTER_HITS] + counters[COUNTER_STEPPED_HITS] + counters[COUNTER_TRAPLESS_HITS];
     if (final && !status->events && !status->lost_events)
-        status->silence = mention_children(tracer, explain_silence(tracer));
+        status->silence = text_format("%s%s", mention_children(tracer, explain_silence(tracer)),
+                                      tracer->mode->after_silence ?: "");
 }
 
 double status_refresh_overhead(struct tracer *tracer)

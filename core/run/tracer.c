@@ -182,7 +182,8 @@ static uint64_t hold_back_ns(const struct tracer *tracer)
     if (tracer->mode->sample)
         return 0;
     /* Stacks fill a ring too soon to be kept waiting. */
-    return tracer->mode->rings.stack_bytes || follow_is_urgent(&tracer->targets)
+    return tracer->mode->rings.stack_bytes || tracer->mode->is_urgent ||
+                   follow_is_urgent(&tracer->targets)
                ? SHORT_HOLD_BACK_NS
                : HOLD_BACK_NS;
 }
@@ -192,7 +193,7 @@ static bool decoding_is_urgent(const struct tracer *tracer)
     uint64_t now_ns = clock_now_ns();
 
     /* Script frames are named from the target's memory, which may not last. Samples wake us. */
-    if (tracer->targets.captures_scripts && !tracer->mode->sample)
+    if (tracer->mode->is_urgent || (tracer->targets.captures_scripts && !tracer->mode->sample))
         return true;
     for (const struct target *target = tracer->targets.processes.first; target;
          target = target->next) {

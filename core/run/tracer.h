@@ -19,6 +19,10 @@ struct mode {
     int fd;                     /* readable when poll() is due; 0: none */
     const char *estimate;       /* how the numbers are estimated, or NULL if they are exact */
     const char *silence;        /* why there may be no events, if the runtime does not know */
+    bool knows_silence;         /* that reason comes before the runtime's */
+    const char *after_silence;  /* what to add to either reason, or NULL */
+    uint64_t unwanted_events;   /* that BPF has aggregated, and the mode leaves out */
+    bool is_urgent;             /* its records lead into memory that may soon be gone */
 
     /* The rings are open, and tracing is about to begin. */
     int (*begin)(void *state);

@@ -26,7 +26,7 @@ void registry_clear(struct registry *registry)
     free(registry->labels);
 }
 
-/* 0 without memory. A method's enter and leave must agree, so sites with texts share one label. */
+/* 0 without memory. A method's enter and leave must agree, so they share one label. */
 static uint32_t label_id(struct registry *registry, const struct site *site)
 {
     bool method = site->action == SITE_METHOD_ENTER || site->action == SITE_METHOD_LEAVE;

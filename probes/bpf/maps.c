@@ -52,6 +52,7 @@ static const struct shape shapes[MAP_COUNT] = {
     [MAP_SCOPES] = HASH("open methods", struct state_key, struct scope, 32768),
     [MAP_OPEN_CALLS] = HASH("open calls", struct state_key, struct open_call, 65536),
     [MAP_SLOW_CALLS] = HASH("open calls", struct state_key, struct slow_entry, 32768),
+    [MAP_ARGUMENTS] = HASH("arguments", struct state_key, struct argument_block, 16384),
     [MAP_SCRIPT_LAYOUTS] = HASH("interpreters", uint32_t, struct script_description, 1024),
     [MAP_SCRIPT_WALKS] = PER_CPU("script stacks", BPF_MAP_TYPE_ARRAY, struct script_walk),
     [MAP_SCRIPT_PROGRAMS] = PROGRAMS,
@@ -202,9 +203,9 @@ int maps_read(const struct maps *maps, enum map_id map, struct table *entries)
 
 int maps_forget(const struct maps *maps, const struct table *dead)
 {
-    static const enum map_id by_process[] = {MAP_PROCESSES,     MAP_AGGREGATES, MAP_STACKLESS,
-                                             MAP_SCOPES,        MAP_OPEN_CALLS, MAP_SLOW_CALLS,
-                                             MAP_SCRIPT_LAYOUTS};
+    static const enum map_id by_process[] = {MAP_PROCESSES, MAP_AGGREGATES,    MAP_STACKLESS,
+                                             MAP_SCOPES,    MAP_OPEN_CALLS,    MAP_SLOW_CALLS,
+                                             MAP_ARGUMENTS, MAP_SCRIPT_LAYOUTS};
     int err = 0;
 
     for (size_t i = 0; !err && i < ARRAY_SIZE(by_process); i++) {
@@ -328,8 +329,10 @@ static const char *string_from_words(const struct string *string)
     size_t skip = string->skip % sizeof(uint64_t);
     size_t room = sizeof(string->words) - skip;
     const char *start = (const char *)string->words + skip;
+    size_t size = string->length < room ? string->length : room;
 
-    return text_intern(start, strnlen(start, string->length < room ? string->length : room));
+    return string->width ? text_intern_wide(start, size / string->width, string->width)
+                         : text_intern(start, strnlen(start, size));
 }
 
 const char *maps_string(struct maps *maps, uint64_t hash)

@@ -43,7 +43,9 @@ static void put_wide(struct writer *out, int operation, uint64_t value)
 
 static void put_address(struct writer *out, const struct operand *operand)
 {
-    if (operand->has_base)
+    if (operand->from_frame)
+        put_load(out, BPF_REG_0, BPF_REG_10, OPERAND_FRAME_OFFSET);
+    else if (operand->has_base)
         put_load(out, BPF_REG_0, BPF_REG_1, (int)(operand->base * sizeof(uint64_t)));
     else
         put_immediate(out, BPF_MOV, BPF_REG_0, 0);
@@ -82,10 +84,18 @@ size_t operand_code(const struct operand *operand, struct bpf_insn *code)
     }
     int size = operand->size ? operand->size : (int)sizeof(uint64_t);
     int spare_bits = 64 - size * 8;
+    size_t null_checks[OPERAND_MAX_LOADS], check_count = 0;
 
     put_address(&out, operand);
-    for (int i = 0; i < operand->loads && i < OPERAND_MAX_LOADS; i++)
+    for (int i = 0; i < operand->loads && i < OPERAND_MAX_LOADS; i++) {
+        if (i && operand->untags)
+            put_immediate(&out, BPF_AND, BPF_REG_0, ~7);
         put_read(&out, operand->offsets[i], i + 1 == operand->loads ? size : 8);
+        if (operand->may_be_null) {
+            null_checks[check_count++] = out.count;
+            put(&out, BPF_JMP | BPF_JEQ | BPF_K, BPF_REG_0, 0, 0, 0);
+        }
+    }
     if (operand->shift)
         put_immediate(&out, BPF_RSH, BPF_REG_0, operand->shift);
     if (spare_bits) {
@@ -96,6 +106,10 @@ size_t operand_code(const struct operand *operand, struct bpf_insn *code)
         put_wide(&out, BPF_AND, operand->mask);
     if (operand->addend)
         put_immediate(&out, BPF_ADD, BPF_REG_0, operand->addend);
+    for (size_t i = 0; i < check_count; i++)
+        code[null_checks[i]].off = (int16_t)(out.count - null_checks[i] - 1);
+    if (operand->is_frame)
+        put(&out, BPF_STX | BPF_MEM | BPF_DW, BPF_REG_10, BPF_REG_0, OPERAND_FRAME_OFFSET, 0);
     return out.count;
 }
 

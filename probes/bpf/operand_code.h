@@ -6,7 +6,7 @@
 
 #include "probes/plan/operand.h"
 
-#define OPERAND_MAX_INSTRUCTIONS 80
+#define OPERAND_MAX_INSTRUCTIONS 112
 #define INSN_LOAD_WIDE (BPF_LD | BPF_DW | BPF_IMM)
 #define INSN_CALL (BPF_JMP | BPF_CALL)
 

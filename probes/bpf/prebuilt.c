@@ -33,8 +33,6 @@ static const struct {
     [PROGRAM_COUNT_CALLS] = {&methods_object, "count"},
     [PROGRAM_METHOD_ENTER] = {&methods_object, "method_enter"},
     [PROGRAM_METHOD_LEAVE] = {&methods_object, "method_leave"},
-    [PROGRAM_FIBER_SUSPEND] = {&methods_object, "fiber_suspend"},
-    [PROGRAM_FIBER_RESUME] = {&methods_object, "fiber_resume"},
     [PROGRAM_COROUTINE_SWITCH] = {&functions_object, "coroutine_switch"},
     [PROGRAM_FUNCTION_ENTER] = {&functions_object, "function_enter"},
     [PROGRAM_FUNCTION_LEAVE] = {&functions_object, "function_leave"},

@@ -33,10 +33,6 @@ static enum program_id program_for(const struct site *site, bool slow)
         return tracepoint ? PROGRAM_SYSCALL_ENTER : PROGRAM_METHOD_ENTER;
     case SITE_METHOD_LEAVE:
         return tracepoint ? PROGRAM_SYSCALL_LEAVE : PROGRAM_METHOD_LEAVE;
-    case SITE_FIBER_SUSPEND:
-        return PROGRAM_FIBER_SUSPEND;
-    case SITE_FIBER_RESUME:
-        return PROGRAM_FIBER_RESUME;
     case SITE_CALL_ENTER:
         return slow ? PROGRAM_SLOW_ENTER : PROGRAM_FUNCTION_ENTER;
     case SITE_CALL_LEAVE:
@@ -61,8 +57,12 @@ static void fill_frame_operands(const struct site *site, struct operand *operand
     operands[OPERAND_POSITION] = position;
     operands[OPERAND_CALLER_FRAME] = site->owns_frame ? operand_load(frame, 0, 8) : frame;
     operands[OPERAND_COROUTINE] = site->coroutine;
+    operands[OPERAND_FRAME] = site->frame.address;
+    operands[OPERAND_FRAME].is_frame = true;
+    if (site->frame.address.present)
+        operands[OPERAND_POSITION] = site->frame.key;
     /* At a return probe the address has been popped. */
-    if (site->at.kind == PROBE_USER || site->at.kind == PROBE_KERNEL)
+    else if (site->at.kind == PROBE_USER || site->at.kind == PROBE_KERNEL)
         operands[OPERAND_RETURN_ADDRESS] = operand_load(position, 0, 8);
 }
 
@@ -76,10 +76,17 @@ static void fill_site(const struct site *site, struct specialization *out)
     }
     for (int i = 0; i < SITE_FILTERS; i++) {
         out->operands[OPERAND_FILTER + i] = site->filters[i].value;
+        out->operands[OPERAND_FILTER_ORIGIN + i] = site->filters[i].origin;
         out->params[PARAM_FILTER_LOW + i] = site->filters[i].low;
         out->params[PARAM_FILTER_SPAN + i] = site->filters[i].high - site->filters[i].low;
     }
     fill_frame_operands(site, out->operands);
+    for (int i = 0; i < STRING_ARGUMENT_COUNT; i++)
+        out->params[PARAM_STRING_ARGUMENT + i] = site->string_arguments >> i & 1;
+    out->params[PARAM_BOXED_STRINGS] = site->boxed.ascii_start | (uint64_t)site->boxed.other_start
+                                                                     << 32;
+    out->params[PARAM_NAMES_LATER] = site->frame.named_later;
+    out->params[PARAM_FILTERS_METHODS] = site_names_methods(site);
     out->params[PARAM_OWNS_FRAME] = site->owns_frame;
     out->params[PARAM_STEPPED] = site->at.single_steps && !site->at.shares_trap;
     out->params[PARAM_TRAPLESS] = !site_is_user(site) || site->at.shares_trap;
@@ -117,7 +124,6 @@ static void fill_settings(const struct program_settings *settings, uint64_t *par
     params[PARAM_SAMPLE_COUNT] = settings->sample_count > 1 ? settings->sample_count : 0;
     params[PARAM_SAMPLE_ADAPTIVELY] = settings->sample_adaptively;
     params[PARAM_KEEP_TOTALS] = settings->keep_totals;
-    params[PARAM_FIBERS] = settings->fibers;
 }
 
 static int load_code(const struct prebuilt *program, const struct code *code, uint32_t attach_type,

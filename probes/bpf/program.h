@@ -14,7 +14,6 @@ struct program_settings {
     uint32_t attach_type;  /* from probe_set_attach_type() */
     bool notes_coroutines; /* the plan has a SITE_COROUTINE */
     bool notes_threads;    /* each goroutine's thread is noted too, for its CPU time */
-    bool fibers;           /* the plan has a SITE_FIBER_SUSPEND */
 
     bool slow; /* calls are sent if they take threshold_ns, instead of being aggregated */
     uint64_t threshold_ns;
@@ -28,8 +27,10 @@ struct program_settings {
     bool sample_adaptively; /* as many are recorded as user space can take */
     bool keep_totals;       /* those that the ring has no room for go to MAP_STACKLESS */
 
-    /* Unless NULL, sites whose code comes out the same share a program. The caller clears it, and
-     * until then keeps the descriptors open. */
+    /*
+     * Unless NULL, sites whose code comes out the same share a program. The caller clears it, and
+     * until then keeps the descriptors open.
+     */
     struct table *loaded;
 };
 

@@ -6,7 +6,7 @@
 
 #include "bpfobj/x86_registers.h"
 
-#define OPERAND_MAX_LOADS 4
+#define OPERAND_MAX_LOADS 6
 
 /*
  * value = base + index * scale + constant
@@ -18,7 +18,11 @@
 struct operand {
     bool present;
     bool has_base;
-    uint8_t scale; /* 0 without an index */
+    bool from_frame;  /* in place of a register, the base is the site's frame.address */
+    bool is_frame;    /* it is that address; the loader sets this */
+    bool untags;      /* each pointer on the way may have flags in its low three bits */
+    bool may_be_null; /* a null pointer on the way is no fault, and makes the value 0 */
+    uint8_t scale;    /* 0 without an index */
     uint8_t loads;
     enum cpu_register base, index;
     int32_t offsets[OPERAND_MAX_LOADS];
@@ -40,6 +44,11 @@ static inline struct operand operand_register(enum cpu_register base)
     return (struct operand){.present = true, .has_base = true, .base = base, .size = 8};
 }
 
+static inline struct operand operand_frame(void)
+{
+    return (struct operand){.present = true, .from_frame = true, .size = 8};
+}
+
 /* The size bytes at pointer + offset. pointer must be 8 bytes wide, with room for one more load. */
 static inline struct operand operand_load(struct operand pointer, int32_t offset, uint8_t size)
 {
@@ -49,11 +58,16 @@ static inline struct operand operand_load(struct operand pointer, int32_t offset
     return pointer;
 }
 
-/* A variable of the probed file, by link-time addresses: right at any load address. */
+/* An address in the probed file, by link-time addresses: right at any load address. */
+static inline struct operand operand_address(uint64_t site, uint64_t address)
+{
+    struct operand operand = operand_register(CPU_IP);
+
+    operand.constant = (int64_t)(address - site);
+    return operand;
+}
+
 static inline struct operand operand_global(uint64_t site, uint64_t variable, uint8_t size)
 {
-    struct operand address = operand_register(CPU_IP);
-
-    address.constant = (int64_t)(variable - site);
-    return operand_load(address, 0, size);
+    return operand_load(operand_address(site, variable), 0, size);
 }

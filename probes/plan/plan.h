@@ -56,13 +56,10 @@ enum site_action {
      */
     SITE_METHOD_ENTER,
     SITE_METHOD_LEAVE,
-    /* At the entry and the returns of the function that switches fibers: methods nest on those. */
-    SITE_FIBER_SUSPEND,
-    SITE_FIBER_RESUME,
     /*
      * These time a function. A leave belongs to the enter that has the same label and its return
-     * address in the same place. An enter's args[0..5] are the arguments; a leave's args[0] is the
-     * result.
+     * address in the same place, or the same frame.key. An enter's args[0..5] are the arguments; a
+     * leave's args[0] is the result.
      */
     SITE_CALL_ENTER,
     SITE_CALL_LEAVE,
@@ -86,10 +83,39 @@ struct site_string {
     struct operand pointer, length;
 };
 
-/* A hit is ignored if low <= value <= high, compared as unsigned numbers. */
+/* A hit is ignored if value - origin lies from low to high. The range may wrap around. */
 struct site_filter {
     struct operand value;
     uint64_t low, high;
+    struct operand origin;
+};
+
+static inline struct site_filter filter_range(struct operand value, uint64_t low, uint64_t high)
+{
+    return (struct site_filter){.value = value, .low = low, .high = high};
+}
+
+/* Ignores a hit unless the two are equal. */
+static inline struct site_filter filter_unless(struct operand value, struct operand wanted)
+{
+    return (struct site_filter){value, 1, UINT64_MAX, wanted};
+}
+
+/*
+ * An interpreter's call is known by its frame, and not by the machine stack. Any operand of the
+ * site but filters[0] may start from the frame's address.
+ */
+struct site_frame {
+    struct operand address;
+    struct operand key; /* pairs an enter with its leave; where it is 0, the thread does */
+    /* The method has no strings for a name, but args[0] and args[1], for the runtime to name. */
+    bool named_later;
+    bool is_popped; /* at a leave: the frame is no longer among the thread's script frames */
+};
+
+/* Strings that are objects, with a header that tells their length and their characters' width. */
+struct boxed_strings {
+    uint32_t ascii_start, other_start; /* of the characters, in the object */
 };
 
 struct site {
@@ -99,7 +125,11 @@ struct site {
 
     struct operand args[SITE_ARGS];
     struct site_string strings[SITE_STRINGS];
+    struct boxed_strings boxed; /* zeroed for plain strings */
     struct site_filter filters[SITE_FILTERS];
+    struct site_frame frame;
+    /* A bit for each argument that points to a string which is to be copied, at enter and leave. */
+    uint8_t string_arguments;
 
     /* The return address is at sp + return_offset. That is -8 for a kretprobe. */
     int32_t return_offset;
@@ -144,6 +174,12 @@ static inline bool site_is_user(const struct site *site)
     return probe_is_user(site->at.kind);
 }
 
+/* True if the call is a method's, whose name comes with each hit. */
+static inline bool site_names_methods(const struct site *site)
+{
+    return site->frame.address.present && !site->label;
+}
+
 /* A zeroed plan is empty. */
 struct plan {
     struct site *sites;
@@ -153,6 +189,8 @@ struct plan {
 /* A new zeroed site, or NULL without memory. Earlier sites may move. */
 struct site *plan_add(struct plan *plan);
 void plan_clear(struct plan *plan);
+/* From this site on, turns each SITE_CALL_ENTER into a SITE_COUNT, and removes the others. */
+void plan_count_only(struct plan *plan, size_t first);
 
 /* One hit of a site, with the values of its operands. */
 struct hit {

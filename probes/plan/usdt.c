@@ -170,3 +170,49 @@ int usdt_plan_count(struct plan *plan, struct space *space, const char *spec)
     return error_set(ENOENT, "no USDT probe %s in the process; see `oldtrace list %d`", spec,
                      process ? process_pid(process) : 0);
 }
+
+static int plan_span_end(struct plan *plan, struct space *space, const char *provider,
+                         const char *name, unsigned needed, const struct site *like)
+{
+    const struct module *module;
+    size_t first = plan->count;
+
+    for (size_t i = 0; (module = space_module(space, i)); i++) {
+        int count = usdt_present(module, provider, name)
+                        ? usdt_plan(plan, module, provider, name, needed)
+                        : 0;
+
+        if (count < 0)
+            return count;
+    }
+    if (first == plan->count)
+        return error_set(ENOENT, "no USDT probe %s:%s in the process; see `oldtrace list %d`",
+                         provider, name, process_pid(space_process(space)));
+    for (struct site *site = plan->sites + first; site < plan->sites + plan->count; site++) {
+        site->action = like->action;
+        site->label = like->label;
+        site->frame = like->frame;
+        if (like->action == SITE_CALL_LEAVE)
+            memset(site->args, 0, sizeof(site->args));
+    }
+    return 0;
+}
+
+int usdt_plan_span(struct plan *plan, struct space *space, const char *spec, unsigned arguments)
+{
+    const char *colon = strchr(spec, ':'), *comma = strchr(colon, ',');
+    const char *provider = text_intern(spec, colon - spec),
+               *begin = text_intern(colon + 1, comma - colon - 1);
+    const char *end = comma + 1 + strspn(comma + 1, " "), *own_colon = strchr(end, ':');
+    struct site like = {.label = text_format("%s", spec),
+                        .action = SITE_CALL_ENTER,
+                        .frame = {operand_constant(0), operand_constant(0)}};
+    int err = plan_span_end(plan, space, provider, begin, (1U << arguments) - 1, &like);
+
+    like.action = SITE_CALL_LEAVE;
+    /* END may repeat the provider, as `oldtrace list` prints it. */
+    return err
+               ?: plan_span_end(plan, space,
+                                own_colon ? text_intern(end, own_colon - end) : provider,
+                                own_colon ? own_colon + 1 : end, 0, &like);
+}

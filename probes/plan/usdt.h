@@ -15,3 +15,9 @@ int usdt_plan(struct plan *plan, const struct module *module, const char *provid
 
 /* SITE_COUNT sites for "PROVIDER:NAME" or a glob, in every module. 0, or -ENOENT without any. */
 int usdt_plan_count(struct plan *plan, struct space *space, const char *spec);
+
+/*
+ * SITE_CALL_ENTER and SITE_CALL_LEAVE sites for "PROVIDER:BEGIN,END", in every module. They time
+ * the span from one probe to the other on a thread, and BEGIN must have so many arguments.
+ */
+int usdt_plan_span(struct plan *plan, struct space *space, const char *spec, unsigned arguments);

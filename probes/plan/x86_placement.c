@@ -162,7 +162,7 @@ static void describe_coroutine(const struct calling_convention *convention,
     if (slide->insn == convention->stack_check) {
         site->coroutine = operand_register(convention->check_register);
         /* A pass that takes the jbe goes on to grow the stack, and comes here again. */
-        site->filters[0] = (struct site_filter){operand_register(CPU_FLAGS), 1, UINT64_MAX};
+        site->filters[0] = filter_range(operand_register(CPU_FLAGS), 1, UINT64_MAX);
         site->filters[0].value.mask = FLAG_CARRY | FLAG_ZERO;
     } else if (convention->coroutine_register != X86_NO_REGISTER) {
         site->coroutine = slide_recover(slide, convention->coroutine_register);

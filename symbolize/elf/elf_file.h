@@ -65,6 +65,9 @@ struct relocation {
 const struct relocation *elf_file_relocations(struct elf_file *file, size_t *count);
 /* The one at exactly this address, or NULL. */
 const struct relocation *elf_file_relocation_at(struct elf_file *file, uint64_t address);
+/* A pointer in the file as it is once relocated, or 0 if it leads out of the file or is not there.
+ */
+uint64_t elf_file_pointer(struct elf_file *file, uint64_t address);
 bool elf_file_imports(struct elf_file *file, const char *name);
 
 struct usdt_note {

@@ -78,3 +78,25 @@ const struct relocation *elf_file_relocation_at(struct elf_file *file, uint64_t 
 
     return count ? bsearch(&wanted, all, count, sizeof(*all), compare_relocations) : NULL;
 }
+
+uint64_t elf_file_pointer(struct elf_file *file, uint64_t address)
+{
+    size_t available;
+    const uint8_t *bytes = elf_file_bytes(file, address, &available);
+    uint64_t value;
+
+    if (!bytes || available < sizeof(value))
+        return 0;
+    memcpy(&value, bytes, sizeof(value));
+    if (value)
+        return value == UINT64_MAX ? 0 : value;
+
+    /* Some linkers leave a position-independent file's pointers to the loader alone. */
+    const struct relocation *found = elf_file_relocation_at(file, address);
+    if (found && found->type == R_X86_64_RELATIVE)
+        return found->addend;
+
+    bool is_named = found && (found->type == R_X86_64_64 || found->type == R_X86_64_GLOB_DAT);
+    const struct symbol *target = is_named ? elf_file_export(file, found->name) : NULL;
+    return target ? target->address + found->addend : 0;
+}

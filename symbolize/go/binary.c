@@ -72,8 +72,8 @@ static uint64_t find_module_data(const struct go_pclntab *table)
         if (!elf_file_section(table->file, sections[i], &address, &size))
             continue;
         for (size_t offset = 0; offset + MODULE_TEXT < size; offset += 8)
-            if (go_read_pointer(table->file, address + offset) == table->address &&
-                go_read_pointer(table->file, address + offset + MODULE_NAMES) == names)
+            if (elf_file_pointer(table->file, address + offset) == table->address &&
+                elf_file_pointer(table->file, address + offset + MODULE_NAMES) == names)
                 return address + offset;
     }
     return 0;
@@ -88,11 +88,11 @@ static void read_module_data(struct go_binary *go)
         return;
     /* Go 1.26 took this out of the table's header. With cgo it is not the start of .text. */
     if (!table->text)
-        table->text = go_read_pointer(table->file, module + MODULE_TEXT);
+        table->text = elf_file_pointer(table->file, module + MODULE_TEXT);
     /* A plugin may not state its version, and only the last format has releases that are unknown.
      */
     if (go_binary_version_known(go) || table->format < 20)
-        table->funcdata = go_read_pointer(
+        table->funcdata = elf_file_pointer(
             table->file, module + (table->format >= 20 ? MODULE_FUNCDATA_20 : MODULE_FUNCDATA_18));
 }
 
@@ -136,7 +136,7 @@ static bool parse_version_string(struct go_binary *go, uint64_t address)
     memcpy(&length, bytes, sizeof(length));
     if (length < strlen("go1.2") || length > VERSION_MAX_LENGTH)
         return false;
-    bytes = elf_file_bytes(file, go_read_pointer(file, address), &available);
+    bytes = elf_file_bytes(file, elf_file_pointer(file, address), &available);
     return bytes && available >= length && parse_version(go, bytes, length);
 }
 
@@ -157,7 +157,7 @@ static bool read_build_info(struct go_binary *go)
     if (!info || size < HEADER_SIZE || memcmp(info, magic, strlen(magic)) != 0)
         return false;
     if (!(info[FLAGS] & INLINE_STRINGS))
-        return parse_version_string(go, go_read_pointer(go->table.file, address + POINTER));
+        return parse_version_string(go, elf_file_pointer(go->table.file, address + POINTER));
     if (size < HEADER_SIZE + 2)
         return false;
 

@@ -65,34 +65,6 @@ static struct go_bytes bytes_at(struct elf_file *file, uint64_t address)
     return bytes.start ? bytes : (struct go_bytes){0};
 }
 
-static int compare_relocation(const void *key, const void *item)
-{
-    uint64_t address = *(const uint64_t *)key;
-    const struct relocation *relocation = item;
-
-    return (address > relocation->address) - (address < relocation->address);
-}
-
-uint64_t go_read_pointer(struct elf_file *file, uint64_t address)
-{
-    uint64_t value = bytes_number(bytes_at(file, address), 0, sizeof(value));
-    size_t count = 0;
-
-    if (value)
-        return value == UINT64_MAX ? 0 : value;
-
-    /* Some linkers leave a position-independent program's pointers to the loader alone. */
-    const struct relocation *found = elf_file_relocations(file, &count);
-    found = count ? bsearch(&address, found, count, sizeof(*found), compare_relocation) : NULL;
-    if (found && found->type == R_X86_64_RELATIVE)
-        return found->addend;
-
-    /* A plugin's pointers go by name. */
-    const struct symbol *target =
-        found && found->type == R_X86_64_64 ? elf_file_export(file, found->name) : NULL;
-    return target ? target->address + found->addend : 0;
-}
-
 static int format_of(uint32_t magic)
 {
     switch (magic) {
@@ -154,7 +126,7 @@ bool go_pclntab_open(struct go_pclntab *table, struct elf_file *file, uint64_t a
     table->names = bytes_terminated(table->names);
     table->files = bytes_terminated(table->files);
     if (table->format >= 18)
-        table->text = go_read_pointer(file, address + 24);
+        table->text = elf_file_pointer(file, address + 24);
     return table->names.size && table->values.size;
 }
 
@@ -168,7 +140,7 @@ static uint64_t read_entry(const struct go_pclntab *table, const uint8_t *slot)
     uint32_t offset;
 
     if (table->format < 18)
-        return go_read_pointer(table->file, go_pclntab_address(table, slot));
+        return elf_file_pointer(table->file, go_pclntab_address(table, slot));
     memcpy(&offset, slot, sizeof(offset));
     return table->text + offset;
 }
@@ -320,7 +292,7 @@ static struct go_bytes function_data(const struct go_pclntab *table, struct go_b
 {
     if (table->format < 18) {
         uint64_t aligned = (go_pclntab_address(table, slots.start) + 7) & ~7ULL;
-        uint64_t data = go_read_pointer(table->file, aligned + 8ULL * slot);
+        uint64_t data = elf_file_pointer(table->file, aligned + 8ULL * slot);
 
         return data ? bytes_at(table->file, data) : (struct go_bytes){0};
     }

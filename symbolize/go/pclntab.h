@@ -26,9 +26,6 @@ struct go_function {
     struct go_bytes fields; /* what follows the entry in the record */
 };
 
-/* A pointer in the file as it is once relocated, or 0 if the file has no such address. */
-uint64_t go_read_pointer(struct elf_file *file, uint64_t address);
-
 /* False unless a well-formed header is at this address. */
 bool go_pclntab_open(struct go_pclntab *table, struct elf_file *file, uint64_t address);
 /* The link-time address of a byte of the table. */

@@ -154,8 +154,8 @@ const char *go_string_in_array(struct elf_file *file, uint64_t array, size_t ind
 {
     uint64_t address = array + index * STRING_SIZE;
 
-    return go_string_at(file, go_read_pointer(file, address),
-                        go_read_pointer(file, address + X86_WORD));
+    return go_string_at(file, elf_file_pointer(file, address),
+                        elf_file_pointer(file, address + X86_WORD));
 }
 
 static bool has_string(struct elf_file *file, uint64_t array, size_t index, const char *wanted)

@@ -148,28 +148,12 @@ uint16_t *v8_characters(const struct v8_heap *heap, uint64_t string, size_t limi
     return NULL;
 }
 
-const char *v8_intern(const uint16_t *characters, size_t length)
-{
-    char text[3 * MAX_TEXT];
-    size_t size = 0;
-
-    length = MIN(length, MAX_TEXT);
-    for (size_t i = 0; i < length; i++) {
-        uint32_t point = characters[i];
-
-        if (point >> 10 == 0xd800 >> 10 && i + 1 < length &&
-            characters[i + 1] >> 10 == 0xdc00 >> 10)
-            point = 0x10000 + ((point & 0x3ff) << 10 | (characters[++i] & 0x3ff));
-        size += text_encode(point, text + size);
-    }
-    return text_intern(text, size);
-}
-
 const char *v8_text(const struct v8_heap *heap, uint64_t string)
 {
     size_t length;
     uint16_t *characters = v8_characters(heap, string, MAX_TEXT, &length);
-    const char *text = characters ? v8_intern(characters, length) : NULL;
+    const char *text =
+        characters ? text_intern_wide(characters, length, sizeof(*characters)) : NULL;
 
     free(characters);
     return text;

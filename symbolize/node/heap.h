@@ -39,6 +39,5 @@ int v8_type(const struct v8_heap *heap, uint64_t object);
 uint8_t *v8_bytes(const struct v8_heap *heap, uint64_t array, int data, size_t *size);
 uint16_t *v8_characters(const struct v8_heap *heap, uint64_t string, size_t limit, size_t *length);
 
-/* Both give interned UTF-8. v8_text() is NULL for an empty string, and for what is no string. */
-const char *v8_intern(const uint16_t *characters, size_t length);
+/* Interned. NULL for an empty string, and for what is no string. */
 const char *v8_text(const struct v8_heap *heap, uint64_t string);

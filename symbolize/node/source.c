@@ -4,7 +4,7 @@
 #include <ctype.h>
 
 #include "compat/util/array.h"
-#include "symbolize/node/heap.h"
+#include "compat/util/text.h"
 
 #define MAX_NESTING 512
 
@@ -55,7 +55,8 @@ static void scan_word(struct scanner *scanner)
         length++;
     scanner->at += length;
     if (scanner->after_class_keyword && !spells(word, length, "extends"))
-        scanner->nesting[scanner->depth].awaited_class = v8_intern(word, length);
+        scanner->nesting[scanner->depth].awaited_class =
+            text_intern_wide(word, length, sizeof(*word));
     scanner->after_class_keyword = !is_property && spells(word, length, "class");
     scanner->after_value = true;
     for (size_t i = 0; !is_property && i < ARRAY_SIZE(before_values); i++)

@@ -6,7 +6,6 @@
 enum {
     MAX_TYPES = 4096,
     MAX_CHARACTERS = 1024,
-    MAX_UTF8_BYTES = 4,
     BYTES_DATA = 32,
     STRING_STATE_KIND_SHIFT = 2,
     STRING_STATE_COMPACT = 1 << 5,
@@ -81,8 +80,6 @@ const char *python_string(struct python_heap *heap, uint64_t object)
         uint64_t hash, state;
     } string;
     uint8_t characters[MAX_CHARACTERS * sizeof(uint32_t)];
-    char text[MAX_CHARACTERS * MAX_UTF8_BYTES];
-    size_t length = 0;
 
     if (process_read(heap->process, object, &string, sizeof(string)) ||
         kind_of_type(heap, string.header.type) != OBJECT_STRING ||
@@ -95,13 +92,7 @@ const char *python_string(struct python_heap *heap, uint64_t object)
     if ((width != 1 && width != 2 && width != 4) ||
         process_read(heap->process, object + start, characters, count * width))
         return NULL;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t character = 0;
-
-        memcpy(&character, characters + i * width, width);
-        length += text_encode(character, text + length);
-    }
-    return text_intern(text, length);
+    return text_intern_wide(characters, count, width);
 }
 
 uint8_t *python_bytes(struct python_heap *heap, uint64_t object, size_t limit, size_t *size)

@@ -21,17 +21,17 @@ enum {
 
 /* clang-format off */
 static const struct python_release fixed[] = {
-    {8,  {32, 72}, {0, 8},  {8, 176, 24, SCRIPT_NONE}, {24, 32, 104, 48}, {112, 104, 40, 120, 176}, {48, 72}},
-    {9,  {32, 72}, {0, 8},  {8, 176, 24, SCRIPT_NONE}, {24, 32, 104, 48}, {112, 104, 40, 120, 176}, {48, 72}},
-    {10, {32, 72}, {0, 8},  {8, 176, 24, SCRIPT_NONE}, {24, 32, 96, 48},  {112, 104, 40, 120, 176}, {48, 72}},
-    {11, {40, 80}, {0, 16}, {8, 152, 56, 8},           {48, 32, 56, 68},  {128, 112, 72, 136, 184}, {48, 72}},
-    {12, {40, 64}, {0, 72}, {8, 136, 56, 0},           {8, 0, 56, 70},    {128, 112, 68, 136, 192}, {40, 56}},
+    {8,  {32, 72}, {0, 8, 0, 0, 0}, {8, 176, 24, SCRIPT_NONE}, {24, 32, 104, 48}, {112, 104, 40, 120, 112, 176}, {48, 72}},
+    {9,  {32, 72}, {0, 8, 0, 0, 0}, {8, 176, 24, SCRIPT_NONE}, {24, 32, 104, 48}, {112, 104, 40, 120, 112, 176}, {48, 72}},
+    {10, {32, 72}, {0, 8, 0, 0, 0}, {8, 176, 24, SCRIPT_NONE}, {24, 32, 96, 48},  {112, 104, 40, 120, 112, 176}, {48, 72}},
+    {11, {40, 80}, {0, 16, 0, 0, 0}, {8, 152, 56, 8},           {48, 32, 56, 68},  {128, 112, 72, 136, 120, 184}, {48, 72}},
+    {12, {40, 64}, {0, 72, 384, 0, 0}, {8, 136, 56, 0},           {8, 0, 56, 70},    {128, 112, 68, 136, 120, 192}, {40, 56}},
 };
 
 /* In place of each offset, the index of the word of _Py_DebugOffsets that holds it; or 0. */
 static const struct python_release described[] = {
-    {13, {5, 0}, {8, 9}, {21, 24, 23, 0}, {29, 30, 31, 33}, {37, 35, 39, 38, 43}, {70, 0}},
-    {14, {5, 0}, {8, 9}, {24, 27, 26, 0}, {32, 33, 34, 36}, {42, 40, 44, 43, 48}, {80, 0}},
+    {13, {5, 0}, {8, 9, 14, 10, 72}, {21, 24, 23, 0}, {29, 30, 31, 33}, {37, 35, 39, 38, 36, 43}, {70, 0}},
+    {14, {5, 0}, {8, 9, 15, 11, 82}, {24, 27, 26, 0}, {32, 33, 34, 36}, {42, 40, 44, 43, 41, 48}, {80, 0}},
 };
 /* clang-format on */
 
@@ -60,12 +60,26 @@ static bool read_offset(struct elf_file *file, int *offset)
 static bool read_description(struct elf_file *file, struct python_release *release)
 {
     int *offsets[] = {
-        &release->runtime.interpreters, &release->interpreter.next, &release->interpreter.threads,
-        &release->thread.next,          &release->thread.thread_id, &release->thread.frame,
-        &release->frame.previous,       &release->frame.code,       &release->frame.instruction,
-        &release->frame.detail,         &release->code.name,        &release->code.file,
-        &release->code.first_line,      &release->code.line_table,  &release->code.size,
+        &release->runtime.interpreters,
+        &release->interpreter.next,
+        &release->interpreter.threads,
+        &release->thread.next,
+        &release->thread.thread_id,
+        &release->thread.frame,
+        &release->frame.previous,
+        &release->frame.code,
+        &release->frame.instruction,
+        &release->frame.detail,
+        &release->code.name,
+        &release->code.file,
+        &release->code.first_line,
+        &release->code.line_table,
+        &release->code.size,
         &release->string.ascii,
+        &release->code.own_name,
+        &release->interpreter.gil,
+        &release->interpreter.gc,
+        &release->interpreter.gc_collecting,
     };
     uint64_t cookie;
 

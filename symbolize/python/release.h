@@ -10,7 +10,9 @@ struct python_release {
     } runtime; /* _PyRuntimeState */
     struct {
         int next, threads;
-    } interpreter; /* PyInterpreterState */
+        int gil;               /* from 3.12, of the pointer to it */
+        int gc, gc_collecting; /* from 3.13; the second is in the first */
+    } interpreter;             /* PyInterpreterState */
     struct {
         int next, thread_id;
         int frame;        /* in 3.11 and 3.12, of the pointer to a _PyCFrame */
@@ -24,6 +26,7 @@ struct python_release {
     struct {
         int name; /* the qualified one from 3.11 */
         int file, first_line, line_table;
+        int own_name;
         int size; /* from 3.11 the instructions follow */
     } code;       /* PyCodeObject */
     struct {

@@ -74,22 +74,23 @@ static uint64_t callee(const struct disassembly *code, size_t index)
                : 0;
 }
 
-static bool calls_core(struct elf_file *file, uint64_t function)
+/* vm_exec_core(), if this function calls it; or 0. */
+static uint64_t find_core(struct elf_file *file, uint64_t function)
 {
     struct disassembly code;
-    uint64_t start, size;
-    bool found = false;
+    uint64_t start, size, core = 0;
 
     if (!function || disassembly_open(&code, file, function))
-        return false;
-    for (size_t i = 0; i < code.count && !found; i++) {
+        return 0;
+    for (size_t i = 0; i < code.count && !core; i++) {
         uint64_t target = callee(&code, i);
 
-        found = target && !elf_file_frame_range(file, target, &start, &size) && start == target &&
-                size >= MIN_CORE_BYTES;
+        if (target && !elf_file_frame_range(file, target, &start, &size) && start == target &&
+            size >= MIN_CORE_BYTES)
+            core = target;
     }
     disassembly_close(&code);
-    return found;
+    return core;
 }
 
 /* From 3.3 it is not exported. It lies between rb_iseq_eval() and vm_exec_core(). */
@@ -104,7 +105,7 @@ static uint64_t find_vm_exec(struct elf_file *file)
     if (!disassemble(file, "rb_iseq_eval", &code))
         return 0;
     for (size_t i = 0; i < code.count && !address; i++) {
-        if (calls_core(file, callee(&code, i)))
+        if (find_core(file, callee(&code, i)))
             address = callee(&code, i);
     }
     disassembly_close(&code);
@@ -139,6 +140,7 @@ static void *open_binary(struct elf_file *file)
     binary->release = release;
     binary->vm_pointer = vm ? vm->address : first_variable(file, "ruby_vm_at_exit");
     binary->symbols = first_variable(file, "rb_sym_immortal_count");
+    binary->core = find_core(file, find_vm_exec(file));
     if (binary->vm_pointer && binary->symbols &&
         eval_loop_find(file, find_vm_exec(file), &binary->loop))
         return binary;

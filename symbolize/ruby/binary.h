@@ -25,6 +25,7 @@ struct ruby_binary {
     const struct ruby_release *release;
     uint64_t vm_pointer;   /* ruby_current_vm_ptr */
     uint64_t symbols;      /* ruby_global_symbols */
+    uint64_t core;         /* vm_exec_core(), the interpreter; or 0 */
     struct eval_loop loop; /* vm_exec(), which runs both the interpreter and the JIT's code */
 };
 

@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
+#include "compat/util/array.h"
 #include "compat/util/clock.h"
+#include "compat/util/text.h"
 #include "core/report/json.h"
 
 enum {
@@ -24,6 +26,101 @@ static uint64_t off_cpu_ns(const struct slow_call *call)
     return call->duration_ns > call->on_cpu_ns ? call->duration_ns - call->on_cpu_ns : 0;
 }
 
+int slow_argument_types(const struct slow_options *options, struct argument_types *types)
+{
+    static const char *const NAMES[] = {[ARGUMENT_HEX] = "hex",
+                                        [ARGUMENT_INT] = "int",
+                                        [ARGUMENT_UINT] = "uint",
+                                        [ARGUMENT_STRING] = "str",
+                                        [ARGUMENT_SKIPPED] = "-"};
+    const char *rest = options->argument_list;
+
+    *types = (struct argument_types){.count = (size_t)options->arguments.value};
+    if (rest && options->arguments.given)
+        return usage_error("-a and --args both choose the arguments; leave out one of them");
+    while (rest) {
+        const char *name = rest + strspn(rest, " ");
+        size_t length = strcspn(name, ", "), type = 0;
+
+        while (type < ARRAY_SIZE(NAMES) &&
+               (strlen(NAMES[type]) != length || strncasecmp(NAMES[type], name, length)))
+            type++;
+        rest = name + length + strspn(name + length, " ");
+        if (type == ARRAY_SIZE(NAMES) || (*rest && *rest != ','))
+            return usage_error(
+                "--args takes hex, int, uint, str or -, with commas between, not '%s'",
+                options->argument_list);
+        if (types->count == SLOW_MAX_ARGUMENTS)
+            return usage_error("--args takes at most %d types", SLOW_MAX_ARGUMENTS);
+        types->types[types->count++] = type;
+        rest = *rest ? rest + 1 : NULL;
+    }
+    return 0;
+}
+
+static bool shows_arguments(const struct slow_options *options)
+{
+    return options->arguments.value > 0 || options->argument_list;
+}
+
+/* In double quotes, with C's escapes for all that is not printable UTF-8. */
+static void add_quoted(const struct argument *argument, struct buffer *out)
+{
+    static const char SPECIAL[] = "\"\\\n\r\t", LETTERS[] = "\"\\nrt";
+    char *clean = malloc(argument->length + 1);
+
+    out->failed |= !clean;
+    if (!clean)
+        return;
+    text_clean(memcpy(clean, argument->text, argument->length), argument->length);
+    buffer_add_text(out, "\"");
+    for (size_t i = 0; i < argument->length; i++) {
+        const char *special = argument->text[i] ? strchr(SPECIAL, argument->text[i]) : NULL;
+
+        if (special)
+            buffer_printf(out, "\\%c", LETTERS[special - SPECIAL]);
+        else if (clean[i] != argument->text[i])
+            buffer_printf(out, "\\x%02x", (uint8_t)argument->text[i]);
+        else
+            buffer_add(out, &clean[i], 1);
+    }
+    buffer_add_text(out, argument->is_cut ? "\"..." : "\"");
+    free(clean);
+}
+
+static void add_arguments(const struct slow_call *call, struct buffer *out)
+{
+    for (const struct argument *each = call->arguments;
+         each < call->arguments + call->argument_count; each++) {
+        buffer_add_text(out, each > call->arguments ? " " : "");
+        if (each->text)
+            add_quoted(each, out);
+        else if (each->type == ARGUMENT_STRING)
+            buffer_add_text(out, each->value ? "[unreadable]" : "NULL");
+        else
+            buffer_printf(out,
+                          each->type == ARGUMENT_INT    ? "%" PRId64
+                          : each->type == ARGUMENT_UINT ? "%" PRIu64
+                                                        : "0x%" PRIx64,
+                          each->value);
+    }
+}
+
+static void add_json_arguments(const struct slow_call *call, struct buffer *out)
+{
+    json_open_array(out, "arguments");
+    for (const struct argument *each = call->arguments;
+         each < call->arguments + call->argument_count; each++) {
+        if (each->type == ARGUMENT_STRING)
+            json_bytes(out, NULL, each->text, each->length);
+        else if (each->type == ARGUMENT_INT)
+            json_int(out, NULL, (int64_t)each->value);
+        else
+            (each->type == ARGUMENT_UINT ? json_uint : json_hex)(out, NULL, each->value);
+    }
+    json_close_array(out);
+}
+
 void slow_add_heading(const struct slow_options *options, struct buffer *out)
 {
     const char *unit = unit_name(options);
@@ -35,7 +132,7 @@ void slow_add_heading(const struct slow_options *options, struct buffer *out)
         buffer_printf(out, "TID    LAT(%s) CPU(%s) OFF(%s)", unit, unit, unit);
     else
         buffer_printf(out, "LAT(%s)", unit);
-    buffer_printf(out, " %16s FUNC%s\n", "RVAL", options->arguments.value ? " ARGS" : "");
+    buffer_printf(out, " %16s FUNC%s\n", "RVAL", shows_arguments(options) ? " ARGS" : "");
 }
 
 static void add_stacks(const struct slow_options *options, const struct slow_call *call,
@@ -78,8 +175,7 @@ void slow_add_text(const struct slow_options *options, const struct slow_call *c
         buffer_printf(out, "%16" PRIx64 " %s ", call->result, call->function);
     else
         buffer_printf(out, "%16s %s ", "?", call->function);
-    for (int i = 0; i < (int)options->arguments.value; i++)
-        buffer_printf(out, "%s0x%" PRIx64, i ? " " : "", call->arguments[i]);
+    add_arguments(call, out);
     buffer_add_text(out, "\n");
     add_stacks(options, call, out);
 }
@@ -94,8 +190,8 @@ void slow_add_running(const struct slow_options *options, const struct slow_call
         buffer_printf(out, "thread %d", call->source.tid);
     buffer_printf(out, " of %s (pid %d) for %.2f %s", call->source.comm, call->source.pid,
                   in_unit(options, call->duration_ns), unit_name(options));
-    for (int i = 0; i < (int)options->arguments.value; i++)
-        buffer_printf(out, "%s 0x%" PRIx64, i ? "" : ", arguments", call->arguments[i]);
+    buffer_add_text(out, call->argument_count ? ", arguments " : "");
+    add_arguments(call, out);
     buffer_add_text(out, "\n");
     add_stacks(options, call, out);
 }
@@ -126,12 +222,8 @@ void slow_add_json_fields(const struct tracing *tracing, const struct slow_call 
         json_hex(out, "result", call->result);
     else
         json_text(out, "result", NULL);
-    if (options->arguments.value) {
-        json_open_array(out, "arguments");
-        for (int i = 0; i < (int)options->arguments.value; i++)
-            json_hex(out, NULL, call->arguments[i]);
-        json_close_array(out);
-    }
+    if (shows_arguments(options))
+        add_json_arguments(call, out);
     if (options->cpu && call->cpu_unknown) {
         json_text(out, "cpu_unknown", call->cpu_unknown);
     } else if (options->cpu) {

@@ -6,9 +6,14 @@
 
 struct slow_options {
     struct number min_ms, min_us, arguments;
+    const char *argument_list, *by;
+    struct words methods, spans;
     struct stack_options stacks;
     bool time, timestamp, user_stacks, kernel_stacks, folded, cpu, histograms;
 };
+
+/* The types that -a or --args ask for. */
+int slow_argument_types(const struct slow_options *options, struct argument_types *types);
 
 void slow_add_heading(const struct slow_options *options, struct buffer *out);
 /* The row from COMM on, and its stacks. */

@@ -44,6 +44,13 @@ int tracing_choose_target(struct tracing *tracing, const char *exe, char **pid_o
     return 0;
 }
 
+bool tracing_is_span(const char *probes)
+{
+    const char *colon = strchr(probes, ':'), *comma = strchr(probes, ',');
+
+    return colon && comma > colon + 1 && comma[1] && !strchr(comma + 1, ',');
+}
+
 bool tracing_has_several(const struct tracing *tracing)
 {
     return tracing->config.pid_count > 1 || tracing->config.children;

@@ -66,6 +66,8 @@ int tracing_init(struct tracing *tracing, const struct tracing_tool *tool,
 void tracing_use_stacks(struct tracing *tracing, const struct stack_options *options);
 /* Whether -p or a COMMAND was given. */
 bool tracing_has_target(const struct invocation *invocation);
+/* True for PROVIDER:BEGIN,END. */
+bool tracing_is_span(const char *probes);
 /*
  * For a subcommand whose only operand is the target, and which has --exe. Leaves that operand, if
  * there is one, in *pid_operand. Returns 0 or EXIT_USAGE.

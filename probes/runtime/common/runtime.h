@@ -91,6 +91,12 @@ struct runtime {
     int (*plan_alloc)(struct tracee *tracee, const struct alloc_request *request,
                       struct alloc_method *method, struct plan *plan);
 
+    /* Fails if the process makes calls that plan_calls()'s sites miss. It is asked again and again.
+     */
+    int (*check_calls)(struct tracee *tracee);
+    /* The interned name for the two words of a site whose frame is named_later; or NULL. */
+    const char *(*name_method)(struct tracee *tracee, const uint64_t parts[2]);
+
     /* Gets the hits of plan_gc()'s sites, in time order. */
     void (*decode_gc)(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);
     /*

@@ -19,7 +19,7 @@ int script_require_probe(const struct tracee *tracee, const char *provider, cons
         return 0;
     return error_set(ENOENT,
                      "%s was built without USDT probes (it has no %s:%s); use a build that was "
-                     "configured with %s",
+                     "configured with %s, or `oldtrace profile`",
                      tracee->module.path, provider, name, option);
 }
 

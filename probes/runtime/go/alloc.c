@@ -65,10 +65,10 @@ static int plan_allocator(const struct go_copy *go, struct plan *plan,
     site->args[ALLOC_SIZE] = size;
     /* A request for no bytes allocates nothing, and the runtime does not count it either. */
     if (strcmp(function->name, MALLOCGC) == 0)
-        site->filters[1] = (struct site_filter){size, 0, 0};
+        site->filters[1] = filter_range(size, 0, 0);
     /* A tiny request gets here only through a tiny allocator, which has counted it. */
     if (strstr(function->name, "NoScanSC"))
-        site->filters[1] = (struct site_filter){size, 0, TINY_BLOCK - 1};
+        site->filters[1] = filter_range(size, 0, TINY_BLOCK - 1);
     return 0;
 }
 

@@ -71,7 +71,7 @@ static int plan_at_entry(const struct go_copy *go, uint64_t rate, struct plan *p
     uint64_t last_certain = go_version(go) >= 24 ? INT64_MAX : 0;
     struct operand countdown = countdown_of(go, random->args[0]);
     make_sample_site(go, random, random->args[2], rate);
-    random->filters[1] = (struct site_filter){countdown, 0, last_certain};
+    random->filters[1] = filter_range(countdown, 0, last_certain);
 
     struct site *certain = plan_add(plan);
     if (!certain)
@@ -79,7 +79,7 @@ static int plan_at_entry(const struct go_copy *go, uint64_t rate, struct plan *p
     *certain = certain[-1];
     certain->tag = TAG_CERTAIN;
     certain->at.shares_trap = true;
-    certain->filters[1] = (struct site_filter){countdown, last_certain + 1, UINT64_MAX};
+    certain->filters[1] = filter_range(countdown, last_certain + 1, UINT64_MAX);
     return 0;
 }
 

@@ -24,10 +24,6 @@ static const struct hook {
      JAVA_OUTSIDE_TLAB, 2, 3},
 };
 
-static const char NO_ALLOC_PROBES[] =
-    "the JVM reports every allocation only if it was started with -XX:+DTraceAllocProbes; leave "
-    "out -s for an estimate that needs no flag, or restart it with that one";
-
 /* Each is -1 if this JVM does not tell. */
 struct offsets {
     int32_t class_name, name_length, name_text;
@@ -227,9 +223,8 @@ static int plan_exact(struct tracee *tracee, struct alloc_method *method, struct
     plan_clear(&probes);
     if (err < 0)
         return err;
-    java_require_flag(tracee, "DTraceAllocProbes", NO_ALLOC_PROBES);
     *method = (struct alloc_method){.needs_hits = true, .how = "at object__alloc"};
-    return 0;
+    return java_require_probe(tracee, "hotspot:object__alloc");
 }
 
 int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,

@@ -1,17 +1,16 @@
 /* HotSpot: by its USDT probes where a build has them, otherwise by libjvm's own functions. */
 #include "probes/runtime/java/java.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 
+#include "compat/util/array.h"
 #include "compat/util/error.h"
+#include "compat/util/text.h"
 #include "probes/plan/function.h"
 #include "probes/plan/usdt.h"
 #include "probes/runtime/common/script.h"
 #include "symbolize/java/hotspot.h"
-
-static const char NO_METHOD_PROBES[] =
-    "the JVM reports its methods only if it was started with -XX:+DTraceMethodProbes; restart it "
-    "with that flag, which slows every call";
 
 struct java_state *java_state_of(struct tracee *tracee)
 {
@@ -78,26 +77,46 @@ static bool may_be_given(struct process *process, const char *text)
     return found;
 }
 
-void java_require_flag(struct tracee *tracee, const char *flag, const char *text)
+static bool has_flag(const struct tracee *tracee, const char *flag)
 {
     struct hotspot *jvm = java_hotspot(tracee);
-    struct java_state *state = java_state_of(tracee);
     uint64_t value, extended = 0;
 
-    if (!jvm || !state || !tracee->process)
-        return;
-    if (hotspot_started(jvm) && hotspot_flag(jvm, flag, 1, &value)) {
-        hotspot_flag(jvm, "ExtendedDTraceProbes", 1, &extended);
-        state->flags_checked = true;
-        value |= extended;
-    } else {
-        value = may_be_given(tracee->process, flag) ||
-                may_be_given(tracee->process, "ExtendedDTraceProbes");
+    if (!jvm || !tracee->process)
+        return true;
+    if (!hotspot_started(jvm) || !hotspot_flag(jvm, flag, 1, &value))
+        return may_be_given(tracee->process, flag) ||
+               may_be_given(tracee->process, "ExtendedDTraceProbes");
+    hotspot_flag(jvm, "ExtendedDTraceProbes", 1, &extended);
+    return value || extended;
+}
+
+static const char *java_explain_disabled_probe(struct tracee *tracee, const char *probe)
+{
+    static const struct {
+        const char *pattern, *flag, *command;
+    } FLAGS[] = {
+        {"hotspot:monitor__*", "DTraceMonitorProbes", "profile --wall"},
+        {"hotspot:method__entry", "DTraceMethodProbes", "profile"},
+        {"hotspot:method__return", "DTraceMethodProbes", "profile"},
+        {"hotspot:object__alloc", "DTraceAllocProbes", "alloc"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(FLAGS); i++) {
+        if (fnmatch(FLAGS[i].pattern, probe, 0) == 0 && !has_flag(tracee, FLAGS[i].flag))
+            return text_format("%s fires only in a JVM that was started with -XX:+%s, and this one "
+                               "was not; `oldtrace %s %d` needs no flag",
+                               probe, FLAGS[i].flag, FLAGS[i].command,
+                               process_pid(tracee->process));
     }
-    if (!value) {
-        state->silence = text;
-        script_warn_once(text);
-    }
+    return NULL;
+}
+
+int java_require_probe(struct tracee *tracee, const char *probe)
+{
+    const char *reason = java_explain_disabled_probe(tracee, probe);
+
+    return reason ? error_set(ENOTSUP, "%s", reason) : 0;
 }
 
 static bool java_detect(const struct module *module)
@@ -126,8 +145,9 @@ static int plan_method_probe(const struct module *libjvm, const char *name, enum
 static int java_plan_calls(struct tracee *tracee, bool timed, struct plan *plan)
 {
     const struct module *libjvm = &tracee->module;
-    int err = script_require_probe(tracee, "hotspot", "method__entry",
-                                   "--enable-dtrace, such as Debian's or Temurin");
+    int err = java_require_probe(tracee, "hotspot:method__entry")
+                  ?: script_require_probe(tracee, "hotspot", "method__entry",
+                                          "--enable-dtrace, such as Debian's or Temurin");
 
     /* Leaves first: a method that is seen to begin is then always seen to end. */
     if (!err && timed)
@@ -135,24 +155,18 @@ static int java_plan_calls(struct tracee *tracee, bool timed, struct plan *plan)
     if (!err)
         err = plan_method_probe(libjvm, "method__entry", timed ? SITE_METHOD_ENTER : SITE_COUNT,
                                 plan);
-    if (!err)
-        java_require_flag(tracee, "DTraceMethodProbes", NO_METHOD_PROBES);
     return err;
 }
 
 static const char *java_explain_silence(struct tracee *tracee, enum activity activity)
 {
-    const struct java_state *state = tracee->state;
-
+    (void)tracee;
     if (activity == ACTIVITY_GC)
         return "the JVM collects only when a part of its heap fills; trace for longer, or while "
                "the program is busy";
-    if (state && state->silence)
-        return state->silence;
-    if (activity == ACTIVITY_CALLS)
-        return state && state->flags_checked ? NULL : NO_METHOD_PROBES;
-    return "without -s, a thread is seen only when it has filled its allocation buffer, and -s "
-           "needs -XX:+DTraceAllocProbes; trace for longer, or while the program is busy";
+    return activity == ACTIVITY_CALLS ? NULL
+                                      : "the JVM allocated nothing meanwhile; trace for longer, or "
+                                        "while the program is busy";
 }
 
 static void java_release(struct tracee *tracee)
@@ -177,6 +191,7 @@ const struct runtime runtime_java = {
     .decode_gc = java_decode_gc,
     .gc_cpu_time = java_gc_cpu_time,
     .new_estimator = java_new_estimator,
+    .explain_disabled_probe = java_explain_disabled_probe,
     .explain_silence = java_explain_silence,
     .release = java_release,
 };

@@ -63,8 +63,6 @@ struct java_state {
     const char *pool_names[JAVA_MAX_POOLS];
     size_t pool_count;
     struct java_thread_offsets thread; /* zeroed unless allocations are estimated */
-    bool flags_checked;
-    const char *silence; /* what the JVM's flags showed while it ran */
 };
 
 /* java.c */
@@ -82,8 +80,8 @@ const struct symbol *java_find_function(const struct module *libjvm, const char 
 /* A tagged site at that function's entry. -ENOENT if it is not there. */
 int java_plan_entry(struct plan *plan, const struct module *libjvm, const char *prefix,
                     unsigned needed, enum java_tag tag, struct site **site);
-/* Warns with this text if the JVM runs with the flag off, and keeps it to explain the silence. */
-void java_require_flag(struct tracee *tracee, const char *flag, const char *text);
+/* Fails if the JVM runs without the flag that this probe, "hotspot:NAME", needs. */
+int java_require_probe(struct tracee *tracee, const char *probe);
 
 /* gc.c */
 

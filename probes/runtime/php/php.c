@@ -1,14 +1,12 @@
-/* PHP, by the USDT probes of a build that was configured --enable-dtrace. */
-#include <stdlib.h>
+/* PHP. */
+#include "probes/runtime/php/php.h"
 
 #include "probes/plan/usdt.h"
+#include "probes/runtime/common/frame_calls.h"
 #include "probes/runtime/common/script.h"
-#include "probes/runtime/php/startup.h"
+#include "symbolize/php/release.h"
 
 static const struct method_probes PROBES = {"php", "function__entry", "function__return", 3, 0};
-static const char SWITCHED_OFF[] =
-    "PHP fires its function probes only if it was started with USE_ZEND_DTRACE=1, and this one was "
-    "not; restart it with that in its environment (for php-fpm, in the master's)";
 
 static bool php_detect(const struct module *module)
 {
@@ -16,46 +14,53 @@ static bool php_detect(const struct module *module)
            elf_file_export(module->file, "zend_execute");
 }
 
-/*
- * php-fpm overwrites its environment with its title, and a PHP that is just starting has not set
- * its flag yet, so either sign will do.
- */
-static bool switched_off(const struct tracee *tracee)
+/* OPcache makes a part of its shared memory executable only if the JIT is on. */
+static int php_check_calls(struct tracee *tracee)
 {
-    const char *setting = process_getenv(tracee->process, "USE_ZEND_DTRACE");
-    uint8_t enabled;
+    if (frame_calls_has_jit_code(tracee, "/dev/zero") ||
+        frame_calls_has_jit_code(tracee, "/anon_hugepage"))
+        return frame_calls_refuse(tracee, "PHP's JIT");
+    return 0;
+}
 
-    if (setting && strtol(setting, NULL, 10) != 0)
-        return false;
-    return script_read_variable(tracee, "zend_dtrace_enabled", &enabled, sizeof(enabled)) &&
-           !enabled;
+/* The USDT probes serve any release, and thread-safe builds, but only with USE_ZEND_DTRACE=1. */
+static bool fires_probes(const struct tracee *tracee)
+{
+    const char *setting =
+        tracee->process ? process_getenv(tracee->process, "USE_ZEND_DTRACE") : NULL;
+    uint8_t enabled = 0;
+
+    /* php-fpm overwrites its environment, and a PHP that is starting has not set its flag yet. */
+    script_read_variable(tracee, "zend_dtrace_enabled", &enabled, sizeof(enabled));
+    return (enabled || (setting && *setting == '1')) &&
+           usdt_present(&tracee->module, PROBES.provider, PROBES.enter);
 }
 
 static int php_plan_calls(struct tracee *tracee, bool timed, struct plan *plan)
 {
-    int err = script_require_probe(tracee, PROBES.provider, PROBES.enter,
-                                   "--enable-dtrace, such as Debian's");
-
-    if (!err)
-        err = script_plan_methods(tracee, &PROBES, timed, plan);
-    if (!err && tracee->process && switched_off(tracee))
-        script_warn_once(SWITCHED_OFF);
-    return err;
+    if (!php_release_of(tracee->module.file) && fires_probes(tracee))
+        return script_plan_methods(tracee, &PROBES, timed, plan);
+    return php_check_calls(tracee) ?: frame_calls_plan(tracee, php_find_call_sites, timed, plan);
 }
 
 static const char *php_explain_silence(struct tracee *tracee, enum activity activity)
 {
-    (void)activity;
-    if (tracee->process && switched_off(tracee))
-        return SWITCHED_OFF;
-    return "no function that is written in PHP ran, or USE_ZEND_DTRACE=1 was not set; trace while "
-           "it is busy";
+    (void)tracee;
+    if (activity == ACTIVITY_GC)
+        return "PHP collects cycles only once 10,000 possible roots have piled up in one request, "
+               "and "
+               "never after gc_disable(); trace for longer, or while the program is busy";
+    return "no function that is written in PHP ran; trace while the program is busy";
 }
 
 const struct runtime runtime_php = {
     .name = "php",
     .detect = php_detect,
     .code_motion = php_code_motion,
+    .plan_gc = php_plan_gc,
     .plan_calls = php_plan_calls,
+    .check_calls = php_check_calls,
+    .decode_gc = php_decode_gc,
     .explain_silence = php_explain_silence,
+    .release = stages_release,
 };

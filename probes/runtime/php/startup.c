@@ -1,4 +1,4 @@
-#include "probes/runtime/php/startup.h"
+#include "probes/runtime/php/php.h"
 
 #include <string.h>
 

@@ -1,91 +1,119 @@
-/* CPython, by the USDT probes of a build that was configured --with-dtrace. */
-#include <inttypes.h>
-#include <stdio.h>
+/* CPython. */
+#include "probes/runtime/python/python.h"
+
+#include <stdlib.h>
 
 #include "compat/util/error.h"
 #include "probes/plan/usdt.h"
+#include "probes/runtime/common/frame_calls.h"
 #include "probes/runtime/common/script.h"
 
 enum {
-    GC_START,
-    GC_DONE,
+    MAIN_AFTER_HEAD = 8, /* in _PyRuntime.interpreters */
+    GIL_LAST_HOLDER = 8,
+    MAX_INTERPRETERS = 1024,
 };
 
-static const char PROVIDER[] = "python";
-static const char BUILD_OPTION[] = "--with-dtrace, such as Debian's, Ubuntu's or Fedora's";
+static const struct method_probes PROBES = {"python", "function__entry", "function__return", 0, 1};
 
 static bool python_detect(const struct module *module)
 {
-    return usdt_present(module, PROVIDER, "gc__start") ||
+    return usdt_present(module, PROBES.provider, "gc__start") ||
            elf_file_export(module->file, "Py_Initialize");
 }
 
-/* The N of 3.N, or 0 before 3.11, which was the first to export its version. */
-static unsigned minor_version(const struct tracee *tracee)
+/* From 3.12 the running thread's state is thread-local, but the GIL knows who holds it. */
+int python_build_of(struct elf_file *file, struct python_build *build)
 {
-    uint64_t version = 0;
+    const struct python_release *release = &build->release;
+    const struct symbol *runtime = elf_file_export(file, "_PyRuntime");
+    const struct symbol *getter = elf_file_export(file, "_PyThreadState_UncheckedGet");
+    int err = python_release_find(file, &build->release);
 
-    script_read_constant(tracee, "Py_Version", &version, sizeof(version));
-    return version >> 16 & 0xff;
-}
-
-static int python_plan_gc(struct tracee *tracee, struct plan *plan)
-{
-    int err = script_require_probe(tracee, PROVIDER, "gc__start", BUILD_OPTION);
-
-    if (!err)
-        err = script_plan_tagged(tracee, PROVIDER, "gc__done", 1, GC_DONE, plan);
-    return err ? err : script_plan_tagged(tracee, PROVIDER, "gc__start", 1, GC_START, plan);
-}
-
-static void python_decode_gc(struct tracee *tracee, const struct hit *hit,
-                             const struct pause_sink *sink)
-{
-    char description[80];
-    struct stage stage;
-
-    if (hit->site->tag == GC_START) {
-        stage_begin(tracee, hit, 0, hit->args[0]);
-    } else if (stage_end(tracee, hit, 0, &stage)) {
-        struct pause pause = pause_between(stage.start_ns, hit->time_ns, description);
-
-        snprintf(description, sizeof(description), "gen %d GC collected %" PRId64 " objects",
-                 (int)stage.value, (int64_t)hit->args[0]);
-        sink->pause(sink->context, &pause);
-    }
-}
-
-static int python_plan_calls(struct tracee *tracee, bool timed, struct plan *plan)
-{
-    struct method_probes probes = {PROVIDER, "function__entry", "function__return", 0, 1};
-    unsigned minor = minor_version(tracee);
-
-    /* A later release that has the return probe again is given the benefit of the doubt. */
-    if (minor == 12 || minor == 13 ||
-        (minor > 13 && !usdt_present(&tracee->module, PROVIDER, probes.leave)))
-        return error_set(ENOTSUP,
-                         "Python 3.%u does not fire its function probes, however it was built; "
-                         "use Python 3.11 or older, or count C functions with --func",
-                         minor);
-    int err = script_require_probe(tracee, PROVIDER, probes.leave, BUILD_OPTION);
     if (err)
         return err;
-    if (minor == 11 && timed)
-        return error_set(ENOTSUP, "Python 3.11 reports a function's return but not its entry, so "
-                                  "calls cannot be timed; leave out -L to count them, or use "
-                                  "Python 3.10 or older");
-    if (minor == 11)
-        probes.enter = probes.leave;
-    return script_plan_methods(tracee, &probes, timed, plan);
+    if (release->minor >= 12 && runtime) {
+        int32_t main = release->runtime.interpreters + MAIN_AFTER_HEAD;
+
+        build->interpreter = (struct access_path){runtime->address, 1, {main}};
+        build->thread = (struct access_path){
+            runtime->address, 3, {main, release->interpreter.gil, GIL_LAST_HOLDER}};
+        return 0;
+    }
+    if (release->minor < 12 && getter && access_path_of(file, getter->address, &build->thread) &&
+        build->thread.count == 1)
+        return 0;
+    return error_set(ENOTSUP, "this Python 3.%d keeps its current thread in an unusual way",
+                     release->minor);
+}
+
+static bool has_jit(const struct tracee *tracee)
+{
+    static const char SWITCH[] = "PYTHON_JIT";
+    const char *setting = process_getenv(tracee->process, SWITCH);
+    uint64_t address;
+    size_t size;
+    const uint8_t *constants = elf_file_section(tracee->module.file, ".rodata", &address, &size);
+
+    return ((setting && *setting && *setting != '0') || frame_calls_has_jit_code(tracee, NULL)) &&
+           constants && memmem(constants, size, SWITCH, sizeof(SWITCH));
+}
+
+static uint64_t read_word(const struct tracee *tracee, uint64_t address)
+{
+    uint64_t word;
+
+    return process_read(tracee->process, address, &word, sizeof(word)) ? 0 : word;
+}
+
+static bool has_several_gils(const struct tracee *tracee, const struct python_build *build)
+{
+    const struct python_release *release = &build->release;
+    uint64_t head =
+        tracee->module.bias + build->interpreter.variable + release->runtime.interpreters;
+    uint64_t each = read_word(tracee, head),
+             first = read_word(tracee, each + release->interpreter.gil);
+
+    for (int i = 0; each && i < MAX_INTERPRETERS; i++) {
+        uint64_t gil = read_word(tracee, each + release->interpreter.gil);
+
+        if (first && gil && gil != first)
+            return true;
+        each = read_word(tracee, each + release->interpreter.next);
+    }
+    return false;
+}
+
+static int python_check_calls(struct tracee *tracee)
+{
+    struct python_build build;
+
+    if (!tracee->process || python_build_of(tracee->module.file, &build) ||
+        build.release.minor < 12)
+        return 0;
+    if (has_several_gils(tracee, &build))
+        return frame_calls_refuse(tracee, "interpreters that each have a GIL");
+    return build.release.minor >= 13 && has_jit(tracee) ? frame_calls_refuse(tracee, "Python's JIT")
+                                                        : 0;
+}
+
+/* Releases before 3.8 have other structures, but their USDT probes work. */
+static int python_plan_calls(struct tracee *tracee, bool timed, struct plan *plan)
+{
+    if (!elf_file_export(tracee->module.file, "PyCode_NewWithPosOnlyArgs") &&
+        !elf_file_export(tracee->module.file, "Py_Version") &&
+        usdt_present(&tracee->module, PROBES.provider, PROBES.enter))
+        return script_plan_methods(tracee, &PROBES, timed, plan);
+    return python_check_calls(tracee)
+               ?: frame_calls_plan(tracee, python_find_call_sites, timed, plan);
 }
 
 static const char *python_explain_silence(struct tracee *tracee, enum activity activity)
 {
+    (void)tracee;
     if (activity == ACTIVITY_GC)
         return "Python collects only while container objects pile up, and never after "
                "gc.disable(); trace for longer, or while the program is busy";
-    if (minor_version(tracee) > 11)
-        return "Python's function probes have been dead since 3.12; use Python 3.11 or older";
     return "no Python function was called (C functions do not count); trace while the program is "
            "busy, or see its system calls with -S";
 }
@@ -95,6 +123,7 @@ const struct runtime runtime_python = {
     .detect = python_detect,
     .plan_gc = python_plan_gc,
     .plan_calls = python_plan_calls,
+    .check_calls = python_check_calls,
     .decode_gc = python_decode_gc,
     .explain_silence = python_explain_silence,
     .release = stages_release,
