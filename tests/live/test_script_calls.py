@@ -4,18 +4,17 @@ import pytest
 
 from harness import PYTHON, download, fixture, tool
 
-RUBY = {"TRACEPOINT": "1"}
-PHP = {"USE_ZEND_DTRACE": "1"}
 
-
-def start(lab, runtime, switched_on=True):
+def start(lab, runtime):
     """The target, and what comes before a method's name."""
     if runtime == "ruby":
+        return lab.start(tool("ruby"), "--disable-gems", fixture("script/work.rb")), "Cart."
+    if runtime in ("php", "php-dtrace"):
+        env = {"USE_ZEND_DTRACE": "1"} if runtime == "php-dtrace" else {}
+        return lab.start(tool("php"), "-n", fixture("script/work.php"), env=env), "Cart."
+    if runtime == "ruby-tracepoint":
         command = tool("ruby"), "--disable-gems", fixture("script/work.rb")
-        return lab.start(*command, env=RUBY if switched_on else {}), "Cart."
-    if runtime == "php":
-        command = tool("php"), "-n", fixture("script/work.php")
-        return lab.start(*command, env=PHP if switched_on else {}), "Cart."
+        return lab.start(*command, env={"TRACEPOINT": "1"}), "Cart."
     if runtime == "perl":
         return lab.start(download("perl-probes/perl"), fixture("script/work.pl")), "Cart."
     if runtime == "tcl":
@@ -37,17 +36,18 @@ def watch(lab, target, *options, line="calls"):
 
 
 BUILT_FROM_SOURCE = [pytest.param(name, marks=pytest.mark.long) for name in ("perl", "tcl")]
-TIMED = ["python-3.9", "ruby", "php", *BUILT_FROM_SOURCE]
+# The manual once asked for these switches, so programs that have them must still count right.
+SWITCHED_ON = ["ruby-tracepoint", "php-dtrace"]
+TIMED = ["python-3.9", "python-3.11", "libpython", "ruby", "php", *SWITCHED_ON, *BUILT_FROM_SOURCE]
 
 
-@pytest.mark.parametrize("runtime", ["python-3.11", "libpython", *TIMED])
+@pytest.mark.parametrize("runtime", TIMED)
 def test_every_call_is_counted(lab, runtime):
     target, prefix = start(lab, runtime)
     _, result = watch(lab, target)
     calls = result.calls()
     assert [calls.get(prefix + name) for name in ("fib", "fail", "nap")] == [465, 3, 5]
     assert list(calls.values()) == sorted(calls.values())
-    assert "TracePoint" not in result.stderr and "USE_ZEND_DTRACE" not in result.stderr
 
 
 @pytest.mark.parametrize("runtime", TIMED)
@@ -88,44 +88,12 @@ def test_methods_and_system_calls_share_a_table(lab):
     assert (calls["Cart.fib"], calls["clock_nanosleep"]) == (465, 5)
 
 
-def test_ruby_without_a_tracepoint_says_so_at_once(lab):
-    target, _ = start(lab, "ruby", switched_on=False)
-    tracer = lab.trace("calls", target.pid)
-    tracer.expect(r"TracePoint\.new")
-    target.go("calls")
-    calls = tracer.stop().calls()
-    assert calls["Integer.gcd"] == 40 and "Cart.fib" not in calls
-
-
-def test_php_without_its_switch_says_so_at_once(lab):
-    target, _ = start(lab, "php", switched_on=False)
-    tracer = lab.trace("calls", "--format", "json", target.pid)
-    assert "USE_ZEND_DTRACE=1" in tracer.stderr.text
-    target.go()
-    result = tracer.stop()
-    assert not result.json("call")
-    assert "this one was not" in result.summary()["silence"]
-
-
 @pytest.mark.once
 @pytest.mark.parametrize("runtime", ["python-3.11", "ruby", "php"])
 def test_an_idle_program_is_explained(lab, runtime):
     target, _ = start(lab, runtime)
     result = lab.run("calls", "-d", "0.05", "--format", "json", target.pid)
     assert "is busy" in result.summary()["silence"]
-
-
-@pytest.mark.once
-def test_python_3_11_explains_why_it_cannot_be_timed(lab):
-    target, _ = start(lab, "python-3.11")
-    result = lab.run("calls", "-L", target.pid, status=1)
-    assert "not its entry" in result.stderr and "leave out -L" in result.stderr
-
-
-@pytest.mark.once
-def test_python_3_12_is_refused(lab):
-    target = lab.start(fixture("usdt/version-12"))
-    assert "3.12 does not fire" in lab.run("calls", target.pid, status=1).stderr
 
 
 @pytest.mark.once

@@ -1,11 +1,13 @@
 """gc on Python, Ruby and Node."""
 
+import json
 import re
 from collections import Counter
 
 import pytest
 
-from harness import PYTHON, download, fixture, tool
+import releases
+from harness import IN_GUEST, PYTHON, download, fixture, tool
 
 SEVEN = "gen 2 GC collected 7 objects"
 
@@ -91,9 +93,35 @@ def test_no_collections_are_explained(lab, command, remedy):
     assert re.search(remedy, result.stderr)
 
 
-@pytest.mark.once
-def test_python_without_probes_is_refused(lab):
-    target = lab.start(fixture("usdt/version-11"))
-    for subcommand in ("gc", "calls"):
-        result = lab.run(subcommand, target.pid, status=1)
-        assert "without USDT probes" in result.stderr and "--with-dtrace" in result.stderr
+@pytest.mark.parametrize("release", releases.releases("python"))
+def test_python_agrees_with_its_own_statistics(lab, release):
+    answer, result = watch(lab, releases.start(lab, release, "calls"), "collect")
+    seen = {"collections": [0, 0, 0], "collected": [0, 0, 0], "uncollectable": [0, 0, 0]}
+    for text in descriptions(result):
+        generation, objects = map(
+            int, re.fullmatch(r"gen (\d) GC collected (\d+) objects", text).groups()
+        )
+        seen["collections"][generation] += 1
+        seen["collected"][generation] += objects
+    assert seen == json.loads(answer) and sum(seen["collections"]) > 5
+
+
+@pytest.mark.parametrize("release", releases.releases("ruby", since=(3, 1)))
+def test_ruby_agrees_with_its_own_count_and_time(lab, release):
+    target = releases.start(lab, release, "calls")
+    answer, result = watch(lab, target, "collect", "--format", "json")
+    own, rows = json.loads(answer), result.json("gc")
+    assert sum(row["description"].startswith("GC mark stage") for row in rows) == own["count"]
+    if not IN_GUEST:
+        # Ruby's figure is CPU time, so it leaves out what a busy machine adds to a pause.
+        assert 0.5 * own["time_ns"] <= result.summary()["pauses"]["total_ns"] <= own["elapsed_ns"]
+
+
+@pytest.mark.parametrize("release", releases.releases("php"))
+def test_php_agrees_with_its_own_status(lab, release):
+    answer, result = watch(lab, releases.start(lab, release, "calls"), "collect")
+    found = [
+        int(re.fullmatch(r"GC collected (\d+) objects", text)[1]) for text in descriptions(result)
+    ]
+    assert {"runs": len(found), "collected": sum(found)} == json.loads(answer)
+    assert sum(found) > 40_000

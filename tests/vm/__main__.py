@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import CACHE, ROOT
 
 from .guest import BOOTS, Guest, kernel_release
-from .layers import RUNTIMES
+from .layers import RUNTIMES, USUAL_RUNTIMES
 from .suite import Job, run_jobs
 
 TEST_FILES = [
@@ -35,7 +35,12 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add("-c", "--command", help="run this in the checkout's copy, instead of the tests")
     add("--tiny", action="store_true", help="with -c: only busybox, ./oldtrace and --copy")
     add("--copy", action="append", default=[], metavar="PATH", help="add a path of the checkout")
-    add("--runtimes", type=names, default=RUNTIMES, help=f"none, or some of {','.join(RUNTIMES)}")
+    add(
+        "--runtimes",
+        type=names,
+        default=USUAL_RUNTIMES,
+        help=f"none, or some of {','.join(RUNTIMES)}",
+    )
     add("--boot", type=names, help=f"some of {','.join(BOOTS)} (default: all that have tests)")
     add("--cpus", type=int, help="the number of CPUs")
     add("--append", default="", metavar="TEXT", help="more kernel arguments")
@@ -47,6 +52,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     options = parser.parse_args(words[:split])
+    if {"--suite=long", "--suite=all"} & {*words} and options.runtimes is USUAL_RUNTIMES:
+        options.runtimes, options.memory = RUNTIMES, max(options.memory, 8192)
     for name in {*options.runtimes} - {*RUNTIMES} | {*(options.boot or ())} - {*BOOTS}:
         parser.error(f"{name} is not one of the choices")
     for path in options.copy:

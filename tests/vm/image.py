@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import IO, Sequence
 
-from harness import ROOT, tool
+from harness import CACHE, ROOT, tool
 
 from . import layers
 from .cpio import Archive
@@ -43,6 +43,7 @@ def _add_checkout(archive: Archive, paths: Sequence[str]) -> None:
     layers.copy_from_system(archive, layers.libraries(files))
     # Compiled tests and some fixtures remember where they were built.
     archive.link(str(ROOT), GUEST_ROOT)
+    archive.link(str(CACHE), layers.GUEST_CACHE)
 
 
 def write_image(

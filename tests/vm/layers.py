@@ -38,17 +38,21 @@ LAYERS = {
     "perl": ["perl", "/usr/lib/x86_64-linux-gnu/perl-base"],
     "php": ["php", "/usr/sbin/php-fpm*", "/usr/share/zoneinfo/UTC"],
     "python-3.9": [str(CACHE / "python-3.9")],
+    "releases": [f"{CACHE}/{name}-[0-9]*" for name in ("cpython", "ruby", "php", "node")],
     "ruby": ["ruby", "/usr/lib/ruby", "/usr/lib/x86_64-linux-gnu/ruby"],
     "tcl": ["tclsh", "/usr/share/tcltk/tcl8.6"],
 }
 RUNTIMES = [name for name in LAYERS if name != "base"]
+# conda-forge's releases are large, and only the long suite runs them in a guest.
+USUAL_RUNTIMES = [name for name in RUNTIMES if name != "releases"]
 
 # Emulation pays for every byte, and the guest must hold nothing to compile with.
 UNWANTED = (
     "*.a *.h */config-3.* */python3.*/test */lib2to3 */pydoc_data */sitecustomize.* "
     "*/src.zip */ct.sym */classes_nocoops.jsa */libawt* */libfontmanager.so */libjawt.so "
     "*/libsplashscreen.so */libjsound.so */liblcms.so */libjavajpeg.so */security/cacerts "
-    "*/ruby/gems/*/gems */rdoc */bundler */share/doc */share/man"
+    "*/ruby/gems/*/gems */rdoc */bundler */share/doc */share/man "
+    "*/node_modules */include */conda-meta */site-packages */x86_64-conda* */libexec/gcc */idlelib"
 ).split()
 UNWANTED_PATTERN = re.compile("|".join(map(fnmatch.translate, UNWANTED)))
 GUEST_CACHE = "/cache/oldtrace"

@@ -36,7 +36,7 @@ lint-tidy:
 TIDY_FLAGS = $(PROJECT_FLAGS)
 $(BUILD)/tidy/%.cc.ok: TIDY_FLAGS = -std=gnu++17 -I.
 $(BUILD)/tidy/%.bpf.c.ok: TIDY_FLAGS = $(BPF_FLAGS)
-$(BUILD)/tidy/tests/fixtures/usdt/%: TIDY_FLAGS += -DV8_MAJOR=10 -DMINOR=12
+$(BUILD)/tidy/tests/fixtures/usdt/%: TIDY_FLAGS += -DV8_MAJOR=10
 $(BUILD)/tidy/%.ok: % .clang-tidy $(HEADERS)
 	@mkdir -p $(@D)
 	@clang-tidy-14 --quiet $< -- $(TIDY_FLAGS) >$@ 2>&1 || { cat $@; false; }

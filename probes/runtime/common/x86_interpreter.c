@@ -203,22 +203,36 @@ static struct held_path follow_load(struct elf_file *file, const struct held_pat
     return held;
 }
 
+/* A shared library calls its own exported functions through the GOT. 0 for any other indirect call.
+ */
+static uint64_t destination_of(struct elf_file *file, const struct x86_instruction *at)
+{
+    if (!at->indirect)
+        return at->value;
+    return at->memory.present && at->memory.base == CPU_IP
+               ? elf_file_pointer(file, at->memory.offset)
+               : 0;
+}
+
 bool access_path_of(struct elf_file *file, uint64_t function, struct access_path *path)
 {
     struct held_path registers[CPU_REGISTER_COUNT] = {[CPU_DI] = {.is_known = true}};
+    uint64_t caller = 0;
     struct x86_instruction at;
     size_t size;
 
     for (int i = 0; i < MAX_ACCESSOR_INSTRUCTIONS; i++) {
         const uint8_t *code = elf_file_bytes(file, function, &size);
 
-        if (!code || !x86_decode(code, size, function, &at) || at.memory.written)
+        if (!code || !x86_decode(code, size, function, &at) || at.memory.written ||
+            (at.flow == X86_CALL && caller))
             return false;
-        if (at.flow == X86_RETURN || at.flow == X86_BRANCH)
+        if ((at.flow == X86_RETURN && !caller) || at.flow == X86_BRANCH)
             break;
-        if (at.flow != X86_NEXT && at.indirect)
-            return false;
-        function = at.flow == X86_NEXT ? x86_next(&at) : (uint64_t)at.value;
+        function = at.flow == X86_NEXT     ? x86_next(&at)
+                   : at.flow == X86_RETURN ? caller
+                                           : destination_of(file, &at);
+        caller = at.flow == X86_CALL ? x86_next(&at) : at.flow == X86_RETURN ? 0 : caller;
         if (at.destination == X86_NO_REGISTER || !x86_writes(&at, at.destination))
             continue;
         if (at.memory.present)

@@ -135,11 +135,15 @@ static bool add_enter(const struct finder *finder, uint64_t handler)
         holders = (holders & ~at->writes) | (loads || copies ? at->writes : 0);
     }
 
-    struct site *site =
-        holders && hook ? code_plan_site(finder->plan, finder->module, end, SITE_CALL_ENTER) : NULL;
+    /* The variants for extensions that observe calls do all their work in a function. */
+    bool is_untouched = end && end->address == handler && end->flow == X86_CALL;
+    struct site *site = (holders || is_untouched) && hook
+                            ? code_plan_site(finder->plan, finder->module, end, SITE_CALL_ENTER)
+                            : NULL;
     if (!site)
         return false;
-    fill_enter(site, operand_register(__builtin_ctz(holders)));
+    fill_enter(site, holders ? operand_register(__builtin_ctz(holders))
+                             : operand_load(operand_register(CPU_R14), EX_CALL, X86_WORD));
     /* If an extension has hooked the VM, every call goes on to execute_ex(), and counts there. */
     site->filters[0] = filter_unless(operand_global(end->address, hook->address, X86_WORD),
                                      operand_address(end->address, finder->loop.parts[0].start));

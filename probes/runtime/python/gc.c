@@ -58,11 +58,15 @@ static uint64_t find_collector(struct elf_file *file, unsigned *argument)
 static void plan_counts(const struct python_build *build, struct site *site)
 {
     const struct python_release *release = &build->release;
+
+    if (release->minor < CHOOSES_GENERATION_SINCE)
+        return;
+
     struct operand interpreter = access_path_operand(&build->interpreter, site->at.address);
     int first = release->interpreter.gc + release->interpreter.gc_collecting -
                 GENERATIONS * STATISTICS_BYTES;
 
-    for (int i = 0; release->minor >= CHOOSES_GENERATION_SINCE && i < GENERATIONS; i++)
+    for (int i = 0; i < GENERATIONS; i++)
         site->args[ARG_COLLECTIONS + i] =
             operand_load(interpreter, first + i * STATISTICS_BYTES, COUNT_BITS / 8);
 }
