@@ -110,12 +110,9 @@ INLINE int hit_begin(struct hit_context *hit, void *context)
     hit->control = map_lookup(MAP_CONTROL, &cpu);
     if (!hit->control || !hit->control->active)
         return 0;
-    /* Keeps the compiler from spilling a pointer before its null check, which 4.5 would forget. */
-    opaque(hit->control);
     hit->counters = map_lookup(MAP_COUNTERS, &cpu);
     if (!hit->counters)
         return 0;
-    opaque(hit->counters);
     if (!hit_is_target(hit))
         return 0;
 

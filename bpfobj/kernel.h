@@ -50,11 +50,12 @@ static uint64_t (*const helper_cookie)(void *context) = (void *)174;
 /* Hides a value's origin from the compiler. */
 #define opaque(value) __asm__ volatile("" : "+r"(value))
 
-/* An old verifier's null check covers one register and no copy of it, so none may be made. */
+/* An old verifier's null check covers one register and no copy of it, so one comes before any copy.
+ */
 #define map_lookup(map, key)                                                                       \
     ({                                                                                             \
         void *map_value = helper_map_lookup(param(map), key);                                      \
-        opaque(map_value);                                                                         \
+        __asm__ volatile("if %0 == 0 goto +0" : "+r"(map_value));                                  \
         map_value;                                                                                 \
     })
 #define map_insert(map, key, value) helper_map_update(param(map), key, value, UPDATE_NOEXIST)

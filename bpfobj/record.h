@@ -28,6 +28,7 @@ enum counter {
     COUNTER_UNTIMED,   /* the hit counts, but a map had no room for its time */
     COUNTER_UNNAMED,   /* the hit counts, but a map had no room for its name */
     COUNTER_STACKLESS, /* the hit counts, but the ring had no room for its stack */
+    COUNTER_UNTRACKED, /* a sampled block did not get into MAP_BLOCKS */
     COUNTER_STRINGS_STORED,
     COUNTER_CHUNKS_STORED,
     COUNTER_UNREADABLE,
@@ -104,10 +105,20 @@ struct chance {
     uint64_t in, of;
 };
 
+/* In adaptive sampling, of is at least this times the period. */
+#define CHANCE_UNIT 256
+
 struct alloc_record {
     struct hit_record hit;
     uint64_t bytes;
     struct chance chance; /* with which adaptive sampling picked it */
+};
+
+/* The stack of a request; the mapping that it gave; or, with no id, a range that is unmapped. */
+struct block_record {
+    struct record_header header;
+    uint64_t id;
+    uint64_t address, bytes;
 };
 
 /* MAP_STRINGS, by hash. These hashes stand for a string that the map does not hold. */
@@ -260,4 +271,27 @@ struct slow_entry {
     uint64_t name[RECORD_STRINGS]; /* of a method */
     /* R15, R14, R13, R12, BP, BX, IP and SP at the probe: enough to unwind while it runs. */
     uint64_t registers[CALL_SAVED_REGISTERS];
+};
+
+/* MAP_BLOCKS: a sampled block that has not been freed. */
+struct block_key {
+    uint32_t tgid, unused;
+    uint64_t address;
+};
+
+/* An id is the time of the request, above so many bits of its CPU. */
+#define BLOCK_ID_SHIFT 8
+
+struct block {
+    uint64_t id;
+    uint64_t bytes;
+    struct chance chance;
+};
+
+/* MAP_OPEN_REQUESTS: the request for memory that a thread is in. */
+struct open_request {
+    uint64_t position; /* of its return address */
+    uint64_t out;      /* where it stores the block's address, unless it returns that */
+    uint64_t is_mapping;
+    struct block block; /* its id is 0 unless it is sampled */
 };

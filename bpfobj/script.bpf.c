@@ -8,7 +8,7 @@
 #include "bpfobj/script_start.h"
 
 #define THREADS_PER_CALL 48
-#define CHUNKS_PER_CALL 5
+#define CHUNKS_PER_CALL 4
 
 /* The two are never needed at once, and the stack has no room for both. */
 union output {

@@ -20,7 +20,7 @@ struct alloc_options {
     const char *exe, *language, *libjvm, *unwind;
     struct number sample, min_share, interval;
     struct stack_options stacks;
-    bool folded, bytes, accepted, debug;
+    bool folded, bytes, live, accepted, debug;
     struct words includes, excludes, exe_or_excludes;
 };
 
@@ -93,9 +93,11 @@ static const char *describe(const struct alloc *alloc, const struct run_status *
 static int report(void *state, const struct run_status *status, enum report_kind kind)
 {
     struct alloc *alloc = state;
+    bool live = alloc->options->live;
     struct profile_legend legend = {
-        .title = text_format("Allocations in %s", describe(alloc, status)),
-        .types = {"alloc_objects", "alloc_space"},
+        .title =
+            text_format("%s in %s", live ? "Live memory" : "Allocations", describe(alloc, status)),
+        .types = {live ? "inuse_objects" : "alloc_objects", live ? "inuse_space" : "alloc_space"},
         .units = {"count", "bytes"},
         .plumbing = ALLOCATORS,
     };
@@ -105,7 +107,16 @@ static int report(void *state, const struct run_status *status, enum report_kind
 
 static const char *announcement(void *state, const struct run_status *status)
 {
-    return text_format("Tracing allocations in %s... Ctrl-C to quit.", describe(state, status));
+    const char *counted = status->counted ? text_format(", counting %s", status->counted) : "";
+
+    return text_format("Tracing %sallocations in %s%s... Ctrl-C to quit.",
+                       ((struct alloc *)state)->options->live ? "live " : "",
+                       describe(state, status), counted);
+}
+
+static void begin_live(void *state)
+{
+    profile_clear(&((struct alloc *)state)->report.profile);
 }
 
 static int trace(void *state, const struct run_config *config, const struct run_observer *observer)
@@ -116,6 +127,7 @@ static int trace(void *state, const struct run_config *config, const struct run_
         .runtime = language ? runtime_named(language) : NULL,
         .sample = (uint64_t)options->sample.value,
         .libjvm = options->libjvm,
+        .begin_live = options->live ? begin_live : NULL,
         .sample_taken = on_sample,
     };
 
@@ -207,6 +219,8 @@ static const struct option_spec OPTIONS[] = {
      .help = "see every allocation and record one in N; 1 is exact, and costs the most", .min = 1,
      .max = 1e15},
     {0, "bytes", OPTION_FLAG, FIELD(bytes), .help = "show bytes instead of allocations"},
+    {0, "live", OPTION_FLAG, FIELD(live),
+     .help = "show only what has not been freed, to find a leak"},
     {'f', "folded", OPTION_FLAG, FIELD(folded), .help = "the same as --format folded"},
     {'i', "include", OPTION_LIST, FIELD(includes), .value = "REGEX",
      .help = "keep only stacks whose folded line matches"},
@@ -234,6 +248,7 @@ static const struct example EXAMPLES[] = {
     {"-p 185 -d 10 -o profile.html", "a flame graph of ten seconds of process 185"},
     {"-p 185 -d 10 -o profile.pb.gz", "the same for 'go tool pprof'"},
     {"-p 185 -f --bytes -i 'json\\.' --interval 60", "bytes under JSON code, every minute"},
+    {"-p 185 --live --bytes --interval 60", "a leak: what is still held, every minute"},
     {"-s 1 -- ./server", "every allocation of a program, from its start"},
     {0},
 };
@@ -242,7 +257,7 @@ const struct command command_alloc = {
     .name = "alloc",
     .summary = "show which stacks allocate memory",
     .usage = "(PID | --exe PROGRAM | -- COMMAND...)",
-    .description = "Sums up the allocations of a Go, Java, Ruby or native program by stack, and "
+    .description = "Sums up the allocations of a program by stack, and "
                    "prints the largest last. Without -s, the numbers are estimated in the cheapest "
                    "way that the runtime allows.",
     .examples = EXAMPLES,

@@ -104,6 +104,13 @@ void *table_next(const void *value)
     return next ? next->value : NULL;
 }
 
+void *table_previous(const void *value)
+{
+    struct table_entry *previous = entry_of(value)->hh.prev;
+
+    return previous ? previous->value : NULL;
+}
+
 const void *table_key(const void *value, size_t *size)
 {
     const struct table_entry *entry = entry_of(value);

@@ -17,5 +17,6 @@ size_t table_count(const struct table *table);
 /* Values in the order they were added. Take the next one before removing the current one. */
 void *table_first(const struct table *table);
 void *table_next(const void *value);
+void *table_previous(const void *value);
 /* The key of a value, aligned for any integer or pointer. size may be NULL. */
 const void *table_key(const void *value, size_t *size);

@@ -1,19 +1,25 @@
 /* Turns BPF's aggregates and sampled stacks into allocations with names. */
 #include <math.h>
+#include <sys/param.h>
 
 #include "compat/util/clock.h"
 #include "compat/util/error.h"
 #include "compat/util/text.h"
 #include "core/modes/aggregates.h"
 #include "core/modes/fp_stacks.h"
+#include "core/modes/live_blocks.h"
 #include "core/modes/modes.h"
 #include "core/targets/attach.h"
+#include "core/targets/follow.h"
 
 /* Where BPF aggregates, a stack is sent only if a map is full. */
 #define SPARE_RING_BYTES (1 << 20)
 /* Every record reserves room for a whole stack. */
 #define SAMPLED_RING_BYTES (32 << 20)
 #define EXACT_RING_BYTES (64 << 20)
+
+/* With -s, a block cannot be dropped to make room. */
+#define MAX_EXACT_BLOCKS (1 << 20)
 
 #define SAMPLES_PER_SECOND 8000
 #define PACE_EVERY_NS (50 * NS_PER_MS)
@@ -29,6 +35,7 @@ struct allocs {
     bool adaptive;
     bool needs_hits; /* the estimator cannot take aggregates */
     uint64_t period, paced_ns, paced_records;
+    struct live_blocks live;
 };
 
 struct delivery {
@@ -79,7 +86,7 @@ static int plan_alloc(void *state, const struct runtime *runtime, struct tracee 
 {
     struct allocs *allocs = state;
     const struct alloc_trace *trace = allocs->trace;
-    struct alloc_request request = {.exact = trace->sample != 0};
+    struct alloc_request request = {.exact = trace->sample != 0, .live = trace->begin_live};
     struct alloc_method method = {0};
 
     if (!runtime->plan_alloc)
@@ -90,7 +97,9 @@ static int plan_alloc(void *state, const struct runtime *runtime, struct tracee 
         err = runtime->plan_alloc(tracee, &request, &method, plan);
     if (err)
         return err;
-    if (runtime->new_estimator && !(tracee->estimator = runtime->new_estimator(tracee)))
+    method.needs_hits |= method.follows_blocks;
+    if (!request.live && runtime->new_estimator &&
+        !(tracee->estimator = runtime->new_estimator(tracee)))
         return error_no_memory();
     if (trace->unwind == UNWIND_KERNEL && method.needs_hits)
         log_note("The stacks of %s cannot be walked in the kernel, so they are copied instead.",
@@ -98,6 +107,11 @@ static int plan_alloc(void *state, const struct runtime *runtime, struct tracee 
     settings->walk_frames =
         !method.needs_hits &&
         (trace->unwind == UNWIND_AUTO ? method.frame_pointers : trace->unwind == UNWIND_KERNEL);
+    settings->live = method.follows_blocks;
+    allocs->live.tracer = allocs->mode.tracer;
+    allocs->live.thins = !request.exact;
+    if (request.exact)
+        maps_reserve(tracer_maps(allocs->mode.tracer), MAP_BLOCKS, MAX_EXACT_BLOCKS);
     settings->scripts = !settings->walk_frames;
     settings->sample_count = trace->sample;
     settings->sample_adaptively = method.sample_bytes && !request.exact;
@@ -105,6 +119,7 @@ static int plan_alloc(void *state, const struct runtime *runtime, struct tracee 
     settings->keep_totals = !(method.estimated && method.needs_hits);
     allocs->adaptive |= settings->sample_adaptively;
     allocs->needs_hits |= method.needs_hits;
+    allocs->mode.counted = allocs->mode.counted ?: method.counted;
     if (!allocs->mode.estimate)
         allocs->mode.estimate = describe_estimate(trace, &method);
     log_verbose("stacks are %s", settings->walk_frames ? "walked in BPF, by frame pointers"
@@ -140,6 +155,8 @@ static int take(struct allocs *allocs, struct target *target, struct allocation 
     struct allocation_sink sink = {pass_on, &(struct delivery){allocs, target}};
     struct estimator *estimator = target->tracee->estimator;
 
+    if (allocs->trace->begin_live)
+        return 0;
     if (!estimator || (allocs->needs_hits && !allocation->hit))
         return pass_on(sink.context, allocation);
     return estimator->add(estimator, allocation, &sink);
@@ -179,16 +196,15 @@ static int publish_pace(const struct allocs *allocs)
     return events_pace(tracer_events(allocs->mode.tracer), allocs->period);
 }
 
-static int take_record(void *state, struct target *target, const struct deployed_site *site,
-                       const struct event *event)
+static int take_sample(struct allocs *allocs, struct target *target,
+                       const struct deployed_site *site, const struct event *event)
 {
-    struct allocs *allocs = state;
     struct tracer *tracer = allocs->mode.tracer;
     struct alloc_record record;
     struct stack stack;
 
-    if (!site || !attach_tracee(tracer_targets(tracer), target, site->deployment)) {
-        tracer_losses(tracer)->undecoded += site != NULL;
+    if (!attach_tracee(tracer_targets(tracer), target, site->deployment)) {
+        tracer_losses(tracer)->undecoded++;
         return 0;
     }
     memcpy(&record, event->data, sizeof(record));
@@ -211,8 +227,19 @@ static int take_record(void *state, struct target *target, const struct deployed
     else
         stack.truncated = true;
 
-    int err = tracer_delivered(tracer, take(allocs, target, &allocation));
-    return err || events_received(tracer_events(tracer)) % PACE_EVERY_RECORDS
+    return tracer_delivered(tracer, take(allocs, target, &allocation));
+}
+
+static int take_record(void *state, struct target *target, const struct deployed_site *site,
+                       const struct event *event)
+{
+    struct allocs *allocs = state;
+    int err = !site ? 0
+              : site->deployment->settings.live
+                  ? live_blocks_record(&allocs->live, target, site->site, event)
+                  : take_sample(allocs, target, site, event);
+
+    return err || events_received(tracer_events(allocs->mode.tracer)) % PACE_EVERY_RECORDS
                ? err
                : publish_pace(allocs);
 }
@@ -265,7 +292,7 @@ static void steer(struct allocs *allocs, uint64_t records)
             allocs->period *= 2 * taken / wanted;
         else if (taken < wanted / 4 && allocs->period > 1)
             allocs->period /= 2;
-        allocs->period = allocs->period < MAX_PERIOD ? allocs->period : MAX_PERIOD;
+        allocs->period = MAX(MIN(allocs->period, MAX_PERIOD), allocs->live.min_period);
         allocs->paced_ns = now_ns;
         allocs->paced_records = records;
     }
@@ -278,7 +305,39 @@ static int pace(void *state)
 
     if (allocs->adaptive)
         steer(allocs, events_received(tracer_events(tracer)));
-    return publish_pace(allocs);
+    return live_blocks_upkeep(&allocs->live) ?: publish_pace(allocs);
+}
+
+static int take_block(void *state, struct target *target, const struct allocation *allocation)
+{
+    return pass_on(&(struct delivery){state, target}, allocation);
+}
+
+static int report_live(void *state, enum report_kind kind)
+{
+    struct allocs *allocs = state;
+    struct targets *targets = tracer_targets(allocs->mode.tracer);
+    bool follows_blocks = false;
+    int err = 0;
+
+    /* A runtime's own records are gone with it, so the last interval's report stands. */
+    if (kind == REPORT_FINAL && allocs->config->interval_ns && follow_done(targets) &&
+        !allocs->needs_hits)
+        return 0;
+    allocs->trace->begin_live(allocs->context);
+    tracer_losses(allocs->mode.tracer)->counts[LOSS_TRUNCATED_STACKS] = 0;
+    for (struct target *target = targets->processes.first; !err && target; target = target->next) {
+        struct estimator *estimator = target->tracee ? target->tracee->estimator : NULL;
+
+        if (estimator && estimator->list_live &&
+            (!target->died_ns || target->pid == targets->first_pid))
+            err = estimator->list_live(
+                estimator, &(struct allocation_sink){pass_on, &(struct delivery){allocs, target}});
+        follows_blocks |= !estimator;
+    }
+    return err || !follows_blocks || !allocs->live.tracer
+               ? err
+               : live_blocks_list(&allocs->live, take_block, allocs);
 }
 
 int trace_alloc(const struct run_config *config, const struct alloc_trace *trace,
@@ -303,9 +362,13 @@ int trace_alloc(const struct run_config *config, const struct alloc_trace *trace
                    "or see every allocation with -s 1",
         .record = take_record,
         .drained = pace,
+        .report = trace->begin_live ? report_live : NULL,
     };
     if (trace->sample == 1)
         allocs.mode.silence =
             "the target allocated nothing meanwhile; trace it for longer, or under load";
-    return tracer_run(config, &allocs.mode, observer);
+
+    int err = tracer_run(config, &allocs.mode, observer);
+    live_blocks_clear(&allocs.live);
+    return err;
 }

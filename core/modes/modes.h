@@ -124,6 +124,8 @@ struct alloc_trace {
     uint64_t sample;               /* -s N; 0: estimate */
     const char *libjvm;            /* -j, or NULL */
     enum unwind_mode unwind;
+    /* Only what has not been freed is wanted. Each report then starts anew, with this call. */
+    void (*begin_live)(void *context);
     int (*sample_taken)(void *context, const struct alloc_sample *sample);
 };
 

@@ -22,6 +22,10 @@ static const struct {
     [LOSS_UNATTRIBUTED] = {"unattributed", "allocation is", "allocations are",
                            "under [unattributed] because stacks came faster than they could be "
                            "read; record fewer (-s N), or use a smaller --stack-size"},
+    [LOSS_UNTRACKED] =
+        {"untracked_blocks", "sampled block is", "sampled blocks are",
+         "left out, because the BPF map of live blocks was full or the allocator was "
+         "not seen to return; leave out -s, or use a larger -s N"},
     [LOSS_UNREADABLE] = {"unreadable", "name or value", "names or values",
                          "could not be read from the target, as happens when a page is not "
                          "resident"},

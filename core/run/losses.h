@@ -12,6 +12,7 @@ enum loss {
     LOSS_UNTIMED,
     LOSS_UNNAMED,
     LOSS_UNATTRIBUTED,
+    LOSS_UNTRACKED,
     LOSS_UNREADABLE,
     LOSS_TRUNCATED_NAMES,
     LOSS_TRUNCATED_STACKS,
@@ -28,9 +29,10 @@ enum loss {
 
 struct losses {
     uint64_t counts[LOSS_COUNT];
-    uint64_t lost_elsewhere; /* events that rings other than BPF's had no room for */
-    uint64_t still_running;  /* calls that are reported as such, and so are no loss */
-    uint64_t undecoded;      /* records that their runtime could not be made to read */
+    uint64_t lost_elsewhere;      /* events that rings other than BPF's had no room for */
+    uint64_t still_running;       /* calls that are reported as such, and so are no loss */
+    uint64_t unattributed_blocks; /* in the last report of live blocks */
+    uint64_t undecoded;           /* records that their runtime could not be made to read */
     struct run_loss published[LOSS_COUNT];
 };
 

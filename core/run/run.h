@@ -60,6 +60,7 @@ struct run_status {
     double overhead_percent; /* an estimate */
     double stopping_percent; /* with RUN_OVERHEAD: the same for the last half second */
     const char *estimate;    /* how the numbers were estimated, or NULL if they are exact */
+    const char *counted;     /* what the numbers are of, if that is not obvious; or NULL */
     const char *silence;     /* with no events at the end: the likely reason and its remedy */
     enum run_end end;
     int end_signal; /* with RUN_SIGNAL */

@@ -69,7 +69,8 @@ void status_refresh(struct tracer *tracer, bool final)
     lost[LOSS_MAP_FULL] = counters[COUNTER_MAP_FULL];
     lost[LOSS_UNTIMED] = counters[COUNTER_UNTIMED];
     lost[LOSS_UNNAMED] = counters[COUNTER_UNNAMED];
-    lost[LOSS_UNATTRIBUTED] = counters[COUNTER_STACKLESS];
+    lost[LOSS_UNATTRIBUTED] = counters[COUNTER_STACKLESS] + tracer->losses.unattributed_blocks;
+    lost[LOSS_UNTRACKED] = counters[COUNTER_UNTRACKED];
     lost[LOSS_UNREADABLE] = counters[COUNTER_UNREADABLE] + tracer->losses.undecoded;
     lost[LOSS_TRUNCATED_NAMES] = counters[COUNTER_STRING_TRUNCATED];
     if (tracer->mode->planner.settings.timed || tracer->mode->planner.settings.slow) {
@@ -88,6 +89,7 @@ void status_refresh(struct tracer *tracer, bool final)
     status->pid = targets->first_pid;
     status->process_count = targets->traced_count;
     status->language = targets->runtime ? targets->runtime->name : NULL;
+    status->counted = tracer->mode->counted;
     status->estimate = tracer->mode->estimate;
     status->elapsed_ns = (final ? tracer->stop_ns : clock_now_ns()) - status->start_ns;
     status->events =

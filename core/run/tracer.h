@@ -18,6 +18,7 @@ struct mode {
     struct events_config rings; /* until tracing begins */
     int fd;                     /* readable when poll() is due; 0: none */
     const char *estimate;       /* how the numbers are estimated, or NULL if they are exact */
+    const char *counted;        /* as in struct run_status */
     const char *silence;        /* why there may be no events, if the runtime does not know */
     bool knows_silence;         /* that reason comes before the runtime's */
     const char *after_silence;  /* what to add to either reason, or NULL */

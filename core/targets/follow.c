@@ -101,6 +101,7 @@ static int on_exec(struct targets *targets, const struct event *event, struct ta
     }
     for (size_t i = 0; target->exec_may_move && i < target->deployment_count; i++)
         deployment_detach(target->deployments[i]);
+    target->exec_ns = event->time_ns;
     target->starting = NULL;
     target->started = target->waited_for_startup = target->exec_may_move = false;
     /* What is still to be named belongs to the old image. */

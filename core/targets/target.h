@@ -39,7 +39,7 @@ struct target {
     bool counted;
     uint64_t check_ns; /* when to look whether it is alive */
     uint64_t plan_after_ns;
-    uint64_t died_ns;
+    uint64_t exec_ns, died_ns; /* 0 until it happens */
     uint64_t cpu_ns;
     struct schedule_times scheduled;
 };

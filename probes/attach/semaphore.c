@@ -10,11 +10,11 @@
 #include "compat/kernel/refusal.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
+#include "probes/plan/plan.h"
 
 enum {
     LOCK_ATTEMPTS = 100,
     LOCK_PAUSE_US = 1000,
-    MAX_RATE_SHARERS = 255,
 };
 
 static size_t size_of(uint64_t base)

@@ -53,6 +53,8 @@ static const struct shape shapes[MAP_COUNT] = {
     [MAP_OPEN_CALLS] = HASH("open calls", struct state_key, struct open_call, 65536),
     [MAP_SLOW_CALLS] = HASH("open calls", struct state_key, struct slow_entry, 32768),
     [MAP_ARGUMENTS] = HASH("arguments", struct state_key, struct argument_block, 16384),
+    [MAP_OPEN_REQUESTS] = HASH("threads", struct state_key, struct open_request, 8192),
+    [MAP_BLOCKS] = HASH("live blocks", struct block_key, struct block, 131072),
     [MAP_SCRIPT_LAYOUTS] = HASH("interpreters", uint32_t, struct script_description, 1024),
     [MAP_SCRIPT_WALKS] = PER_CPU("script stacks", BPF_MAP_TYPE_ARRAY, struct script_walk),
     [MAP_SCRIPT_PROGRAMS] = PROGRAMS,
@@ -117,7 +119,7 @@ int maps_fd(struct maps *maps, enum map_id map)
 {
     const struct shape *shape = &shapes[map];
     size_t entry_bytes = shape->key_size + shape->value_size + ENTRY_OVERHEAD;
-    uint32_t entries = shape->entries;
+    uint32_t wanted = maps->entries[map] ?: shape->entries, entries = wanted;
     int fd;
 
     if (maps->fds[map] >= 0)
@@ -133,12 +135,18 @@ int maps_fd(struct maps *maps, enum map_id map)
     }
     if (fd < 0)
         return host_explain(HOST_CREATE_MAP, -fd);
-    if (entries < shape->entries)
+    if (entries < wanted)
         log_note("Locked memory is short (RLIMIT_MEMLOCK): room for %u %s instead of %u.", entries,
-                 shape->holds, shape->entries);
+                 shape->holds, wanted);
     maps->entries[map] = entries;
     maps->fds[map] = fd;
     return fd;
+}
+
+void maps_reserve(struct maps *maps, enum map_id map, uint32_t entries)
+{
+    if (maps->fds[map] < 0)
+        maps->entries[map] = entries;
 }
 
 uint32_t maps_room(struct maps *maps, enum map_id map)
@@ -178,25 +186,29 @@ void maps_delete(const struct maps *maps, enum map_id map, const void *key)
 int maps_read(const struct maps *maps, enum map_id map, struct table *entries)
 {
     const struct shape *shape = &shapes[map];
-    uint64_t key[sizeof(struct aggregate_key) / sizeof(uint64_t)];
-    uint64_t next[ARRAY_SIZE(key)];
+    uint64_t nowhere[sizeof(struct aggregate_key) / sizeof(uint64_t)];
+    uint64_t next[ARRAY_SIZE(nowhere)];
+    void *last = NULL;
     uint64_t value[sizeof(struct string) / sizeof(uint64_t)];
 
     if (maps->fds[map] < 0)
         return 0;
     /* Before 4.12 a walk starts from a key that is not in the map. */
-    memset(key, 0xff, sizeof(key));
-    /* The walk starts over if its key was deleted, so it moves on only from keys that are there. */
+    memset(nowhere, 0xff, sizeof(nowhere));
     for (size_t steps = 0; steps < (size_t)maps->entries[map] * 8; steps++) {
+        const void *key = last ? table_key(last, NULL) : nowhere;
+
         if (bpf_map_get_next_key(maps->fds[map], key, next))
             break;
-        if (!maps_lookup(maps, map, next, value))
-            continue;
-        void *entry = table_put(entries, next, shape->key_size, shape->value_size);
-        if (!entry)
-            return error_no_memory();
-        memcpy(entry, value, shape->value_size);
-        memcpy(key, next, shape->key_size);
+        /* From a key that has been deleted, the kernel starts over. An earlier key saves that. */
+        if (last && table_get(entries, next, shape->key_size) &&
+            !maps_lookup(maps, map, key, value)) {
+            last = table_previous(last);
+        } else if (maps_lookup(maps, map, next, value)) {
+            if (!(last = table_put(entries, next, shape->key_size, shape->value_size)))
+                return error_no_memory();
+            memcpy(last, value, shape->value_size);
+        }
     }
     return 0;
 }
@@ -205,7 +217,7 @@ int maps_forget(const struct maps *maps, const struct table *dead)
 {
     static const enum map_id by_process[] = {MAP_PROCESSES, MAP_AGGREGATES,    MAP_STACKLESS,
                                              MAP_SCOPES,    MAP_OPEN_CALLS,    MAP_SLOW_CALLS,
-                                             MAP_ARGUMENTS, MAP_SCRIPT_LAYOUTS};
+                                             MAP_ARGUMENTS, MAP_OPEN_REQUESTS, MAP_SCRIPT_LAYOUTS};
     int err = 0;
 
     for (size_t i = 0; !err && i < ARRAY_SIZE(by_process); i++) {

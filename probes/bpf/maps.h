@@ -13,6 +13,8 @@ struct maps;
 int maps_open(struct maps **maps);
 void maps_close(struct maps *maps);
 int maps_fd(struct maps *maps, enum map_id map);
+/* Sets the size of a hash map that has yet to be made. */
+void maps_reserve(struct maps *maps, enum map_id map, uint32_t entries);
 /* How many entries a hash map was made for, or 0 if it cannot be made. */
 uint32_t maps_room(struct maps *maps, enum map_id map);
 /* True the first time that it is asked of a map that has been made, for the caller to fill it. */

@@ -20,6 +20,7 @@ struct object {
 EMBED(alloc);
 EMBED(emit);
 EMBED(functions);
+EMBED(live);
 EMBED(methods);
 EMBED(script);
 EMBED(syscalls);
@@ -40,6 +41,9 @@ static const struct {
     [PROGRAM_SLOW_LEAVE] = {&functions_object, "slow_leave"},
     [PROGRAM_ALLOC] = {&alloc_object, "alloc"},
     [PROGRAM_ALLOC_FORWARD] = {&alloc_object, "alloc_forward"},
+    [PROGRAM_LIVE_ENTER] = {&live_object, "live_enter"},
+    [PROGRAM_LIVE_LEAVE] = {&live_object, "live_leave"},
+    [PROGRAM_LIVE_FREE] = {&live_object, "live_free"},
     [PROGRAM_SYSCALL_ENTER] = {&syscalls_object, "syscall_enter"},
     [PROGRAM_SYSCALL_LEAVE] = {&syscalls_object, "syscall_leave"},
     [PROGRAM_SCRIPT_FIND_THREAD] = {&script_object, "script_find_thread"},

@@ -22,9 +22,9 @@ _Static_assert(SITE_STRINGS == OPERAND_STRING_COUNT, "a site's strings are opera
 _Static_assert(SITE_FILTERS == OPERAND_FILTER_COUNT, "a site's filters are operands");
 _Static_assert(SITE_INNER_CALLERS == MAX_INNER_CALLERS, "a site's inner callers are parameters");
 
-static enum program_id program_for(const struct site *site, bool slow)
+static enum program_id program_for(const struct site *site, const struct program_settings *settings)
 {
-    bool tracepoint = site->at.kind == PROBE_TRACEPOINT;
+    bool tracepoint = site->at.kind == PROBE_TRACEPOINT, slow = settings->slow;
 
     switch (site->action) {
     case SITE_COUNT:
@@ -40,7 +40,11 @@ static enum program_id program_for(const struct site *site, bool slow)
     case SITE_COROUTINE:
         return PROGRAM_COROUTINE_SWITCH;
     case SITE_ALLOC:
-        return PROGRAM_ALLOC;
+        return settings->live ? PROGRAM_LIVE_ENTER : PROGRAM_ALLOC;
+    case SITE_ALLOC_RETURN:
+        return PROGRAM_LIVE_LEAVE;
+    case SITE_FREE:
+        return PROGRAM_LIVE_FREE;
     case SITE_ALLOC_FORWARD:
         return PROGRAM_ALLOC_FORWARD;
     default:
@@ -99,6 +103,7 @@ static void fill_site(const struct site *site, struct specialization *out)
     } else if (site->action == SITE_ALLOC) {
         out->params[PARAM_MIN_SIZE] = site->alloc.min_size;
         out->params[PARAM_MAX_SIZE] = site->alloc.max_size ?: UINT64_MAX;
+        out->params[PARAM_MAPS_MEMORY] = site->alloc.maps_memory;
         out->params[PARAM_JUMPED_TO] = site->alloc.jumped_to;
         for (int i = 0; i < SITE_INNER_CALLERS; i++)
             out->params[PARAM_INNER_CALLER + i] = (int64_t)site->alloc.inner_callers[i];
@@ -230,7 +235,7 @@ int program_load(struct maps *maps, const struct program_settings *settings,
         settings->notes_threads && (site->in_coroutine || site->action == SITE_COROUTINE);
     specialization.params[PARAM_IDS_IN_COOKIE] = settings->attach_type && settings->loaded;
     specialization.params[PARAM_IDS] = specialization.params[PARAM_IDS_IN_COOKIE] ? 0 : ids;
-    return load(program_for(site, settings->slow), &specialization, settings->attach_type,
+    return load(program_for(site, settings), &specialization, settings->attach_type,
                 settings->loaded);
 }
 

@@ -22,6 +22,7 @@ struct program_settings {
     bool entry_stacks; /* a kernel function's stack is also taken at its entry */
     bool timed, histograms;
 
+    bool live;              /* blocks are followed until they are freed */
     bool walk_frames;       /* allocations are aggregated by frame-pointer stack */
     uint64_t sample_count;  /* one allocation in so many is recorded */
     bool sample_adaptively; /* as many are recorded as user space can take */

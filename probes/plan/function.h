@@ -18,6 +18,14 @@ int function_plan_entry(struct plan *plan, const struct module *module,
 int function_plan_returns(struct plan *plan, const struct module *module,
                           const struct symbol *function);
 
+/*
+ * Appends SITE_ALLOC_RETURN sites, of which one is hit whenever the function returns, itself or
+ * through a tail call. It leaves out those that the plan has. Unless the function has to have
+ * finished its writes, a site may be on a branch before the return, which is much cheaper.
+ */
+int function_plan_results(struct plan *plan, struct space *space, const struct module *module,
+                          const struct symbol *function, bool after_writes);
+
 struct function_request {
     char *const *specs; /* "LIB:NAME" or "NAME"; NAME may be a glob or demangled */
     size_t count;

@@ -28,6 +28,9 @@ static inline bool probe_is_user(enum probe_kind kind)
     return kind == PROBE_USER;
 }
 
+/* How many runs may share one sampling rate. */
+#define MAX_RATE_SHARERS 255
+
 /* Where a probe goes. */
 struct location {
     enum probe_kind kind;
@@ -69,6 +72,10 @@ enum site_action {
     SITE_ALLOC,
     /* Notes whether (args[0]) the thread is jumping to a SITE_ALLOC with a counted request. */
     SITE_ALLOC_FORWARD,
+    /* The request whose return address is in the same place has given the block args[0]. */
+    SITE_ALLOC_RETURN,
+    /* The block args[0] is freed; or, if there is an args[1], so many bytes there are unmapped. */
+    SITE_FREE,
 };
 
 enum alloc_arg {
@@ -76,6 +83,7 @@ enum alloc_arg {
     ALLOC_FACTOR, /* if present, it multiplies the size */
     ALLOC_KIND,   /* allocations are aggregated separately for each value of it */
     ALLOC_EXTRA,  /* a second value to add up, for the runtime's own use */
+    ALLOC_OUT,    /* where the block's address is stored, if it is not returned */
 };
 
 /* A string in the target, of which about 250 bytes are kept. With no length, it ends at its NUL. */
@@ -165,7 +173,8 @@ struct site {
             int32_t inner_callers[SITE_INNER_CALLERS];
             /* Such requests also come from a SITE_ALLOC_FORWARD. */
             bool jumped_to;
-        } alloc; /* SITE_ALLOC */
+            bool maps_memory; /* it is mmap, and no allocator */
+        } alloc;              /* SITE_ALLOC */
     };
 };
 

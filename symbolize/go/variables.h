@@ -10,6 +10,8 @@
 uint64_t go_find_sampling_rate(struct elf_file *file);
 /* A word that is 0 until the runtime has started: runtime.sweep.g. */
 uint64_t go_find_sweeper(struct elf_file *file);
+/* The list of the heap profile's records: runtime.mbuckets. */
+uint64_t go_find_heap_records(struct elf_file *file);
 /* The slice of all goroutines: runtime.allgs. */
 uint64_t go_find_goroutines(struct elf_file *file);
 

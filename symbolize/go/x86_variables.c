@@ -134,6 +134,17 @@ uint64_t go_find_goroutines(struct elf_file *file)
                     : find_words(file, "runtime.allgadd", "runtime.allgadd", SLICE_WORDS);
 }
 
+uint64_t go_find_heap_records(struct elf_file *file)
+{
+    const struct symbol *exported = elf_file_export(file, "runtime.mbuckets");
+    bool has_cycles = go_binary_version(go_binary_of(file)) >= 10;
+
+    return exported
+               ? exported->address
+               : find_words(file, has_cycles ? "runtime.mProf_FlushLocked" : "runtime.mprof_GC",
+                            "runtime.stkbucket", 1);
+}
+
 /* An assist adds to the first, and GODEBUG=gctrace=1 prints all four. */
 uint64_t go_find_mark_times(struct elf_file *file)
 {

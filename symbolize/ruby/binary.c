@@ -7,13 +7,13 @@
 #define FL_USER(n) (1ULL << (12 + (n)))
 
 static const struct ruby_release RELEASES[] = {
-    {207, 192, 24, 32, 152, 56, 120, 8, CLASS_IN_TABLE, 0, 0, FL_USER(0)},
-    {300, 40, 32, 40, 152, 56, 120, 8, CLASS_IN_TABLE, 0, 0, FL_USER(0)},
-    {301, 40, 32, 40, 144, 64, 120, 12, CLASS_IN_TABLE, 0, 0, FL_USER(0)},
-    {302, 40, 32, 48, 152, 64, 112, 12, CLASS_IN_SHAPE, 0, 0, FL_USER(0)},
-    {303, 40, 32, 48, 152, 56, 112, 12, CLASS_IN_FIELDS, 152, 128, FL_USER(0)},
-    {304, 40, 32, 48, 144, 56, 112, 12, CLASS_IN_FIELDS, 152, 128, FL_USER(1)},
-    {400, 40, 32, 48, 176, 56, 112, 12, CLASS_IN_FIELDS, 152, 136, FL_USER(1)},
+    {207, 192, 24, 32, 152, 56, 120, 8, CLASS_IN_TABLE, 0, 0, FL_USER(0), 0},
+    {300, 40, 32, 40, 152, 56, 120, 8, CLASS_IN_TABLE, 0, 0, FL_USER(0), 0},
+    {301, 40, 32, 40, 144, 64, 120, 12, CLASS_IN_TABLE, 0, 0, FL_USER(0), 0},
+    {302, 40, 32, 48, 152, 64, 112, 12, CLASS_IN_SHAPE, 0, 0, FL_USER(0), 144},
+    {303, 40, 32, 48, 152, 56, 112, 12, CLASS_IN_FIELDS, 152, 128, FL_USER(0), 144},
+    {304, 40, 32, 48, 144, 56, 112, 12, CLASS_IN_FIELDS, 152, 128, FL_USER(1), 0},
+    {400, 40, 32, 48, 176, 56, 112, 12, CLASS_IN_FIELDS, 152, 136, FL_USER(1), 0},
 };
 
 /* vm_exec_core() has over 16 KiB in every build, and nothing else near vm_exec() has half that. */

@@ -18,6 +18,7 @@ struct ruby_release {
     enum ruby_class_storage class_storage;
     int classpath, attached_object;
     uint64_t singleton_flag;
+    int max_iv_count; /* in a class; only for 3.2 and 3.3 */
 };
 
 /* Addresses are link-time ones. */

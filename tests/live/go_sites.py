@@ -1,5 +1,7 @@
 """Compares oldtrace's allocations with what the Go workload says that its sites did."""
 
+import math
+
 import pytest
 
 ALLOC = ("alloc", "--format", "json")
@@ -9,6 +11,11 @@ OBJECTS, BYTES = 0, 1
 def totals(records, frame):
     inside = [record for record in records if frame in record["stack"]]
     return [sum(record[field] for record in inside) for field in ("objects", "bytes")]
+
+
+def error_of(records, frame, field="bytes_error"):
+    """Independent errors add up by their squares."""
+    return math.hypot(*(record[field] for record in records if frame in record["stack"]))
 
 
 def sites(truth):

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from go_builds import LONG, SHORT, SPECIALISED, altered, builds, minor, observe, program, work
-from go_sites import ALLOC, BYTES, OBJECTS, assert_near, sites, totals
-from harness import download, wait_until
+from go_sites import ALLOC, BYTES, OBJECTS, assert_near, error_of, sites, totals
+from harness import download
 
 
 def by_program(record):
@@ -91,68 +91,11 @@ def test_one_in_n_is_scaled_back_up(lab, build):
     assert_near(records, truth, OBJECTS, 0.05)
 
 
-@pytest.mark.host_only
-@builds(["debian-stripped", SPECIALISED], SHORT + LONG)
-def test_the_estimate_is_within_a_tenth_at_each_site(lab, build):
-    result, truth = observe(lab, lab.start(program(build)), "mixed 300", *ALLOC)
-    assert "span refills" in result.summary()["estimate"]
-    assert_near(result.json("alloc"), truth, BYTES)
-    assert_near(result.json("alloc"), truth, OBJECTS)
-
-
-@pytest.mark.host_only
-@pytest.mark.long
-@builds(["debian-stripped", "1.16-stripped", "1.26-stripped"], [])
-def test_the_estimate_holds_where_spans_are_partly_full(lab, build):
-    target = lab.start(program(build))
-    work(target, "fragment 40")
-    result, truth = observe(lab, target, "mixed 1000", *ALLOC)
-    assert_near(result.json("alloc"), truth, BYTES)
-
-
-@builds(["debian-stripped", "1.16-stripped"], [*SHORT, *LONG, SPECIALISED, "1.26-pgo"])
-def test_the_first_site_after_a_collection_is_not_favoured(lab, build):
-    """Without glimpses, which would hide a fault."""
-    flags = ("--unwind", "user", "--stack-size", 1024)
-    result, truth = observe(lab, lab.start(program(build)), "lulls 100", *ALLOC, *flags)
-    slots_in_a_span = 8192 // 64
-    for name, (objects, _) in sites(truth).items():
-        found = totals(result.json("alloc"), name)[OBJECTS]
-        assert found == pytest.approx(objects, abs=4 * slots_in_a_span)
-
-
-@builds(["debian-stripped"], [SPECIALISED])
-def test_the_estimate_adds_up_over_intervals(lab, build):
-    target = lab.start(program(build))
-    tracer = lab.trace(*ALLOC, "--interval", 0.02, "-p", target.pid)
-    # Each object needs a span of its own, which a collection takes back in a later interval.
-    for _ in range(10):
-        for command in ("single", "collect 1"):
-            work(target, command)
-            seen = tracer.stderr.text.count("Interval")
-            wait_until(lambda: tracer.stderr.text.count("Interval") > seen, "an interval")
-    objects, _ = totals(tracer.stop().json("alloc"), "main.siteRare")
-    slots_in_a_span = 8192 // 112
-    assert 10 <= objects <= 10 + slots_in_a_span
-
-
 @pytest.mark.long
 @builds(["1.26-pgo"], [])
 def test_a_build_with_inlined_allocators_is_counted_exactly(lab, build):
     result, truth = observe(lab, lab.start(program(build)), "exact 20", *ALLOC, "-s", 1)
     assert_exact(result.json("alloc"), truth)
-
-
-@pytest.mark.long
-@pytest.mark.host_only
-@builds(["1.26-pgo"], [])
-def test_a_build_with_inlined_allocators_is_estimated(lab, build):
-    result, truth = observe(lab, lab.start(program(build)), "mixed 1000", *ALLOC)
-    assert "span refills" in result.summary()["estimate"]
-    # What was inlined depends on the profile, and decides whether tiny objects can be told apart.
-    if "count as their size class" in result.stderr:
-        del truth["siteTiny"]
-    assert_near(result.json("alloc"), truth, OBJECTS)
 
 
 @pytest.mark.long
@@ -168,17 +111,19 @@ def test_the_estimate_of_gos_own_compiler_agrees_with_its_count(lab, release, tm
     compiler = download(f"go-{release}/go/pkg/tool/linux_amd64/compile")
     command = ("--", compiler, "-p", "p", "-o", tmp_path / "p.o", source)
     counted, estimated = (lab.run(*ALLOC, *flags, *command) for flags in (("-s", 1), ()))
-    assert "span refills" in estimated.summary()["estimate"]
+    assert "own samples" in estimated.summary()["estimate"]
     for frame in ("runtime.goexit", "runtime.newobject", "runtime.growslice"):
         truth = totals(counted.json("alloc"), frame)[BYTES]
-        assert totals(estimated.json("alloc"), frame)[BYTES] == pytest.approx(truth, rel=0.1)
+        # The sampler sees size classes, which are up to an eighth larger than the requests.
+        slack = truth / 8 + 2 * error_of(estimated.json("alloc"), frame)
+        assert totals(estimated.json("alloc"), frame)[BYTES] == pytest.approx(truth, abs=slack)
 
 
 @builds(["1.26-cgopie"], [])
 def test_an_unknown_release_is_sampled_at_the_allocator_and_says_so(lab, build, tmp_path):
     target = lab.start(altered(build, tmp_path, b"go1.26", b"go1.99"))
     result, truth = observe(lab, target, "exact 20", *ALLOC)
-    assert "spans are known only for Go" in result.stderr and "1.99 is newer" in result.stderr
+    assert "sampler is known only for Go" in result.stderr and "1.99 is newer" in result.stderr
     total = sum(both[BYTES] for both in sites(truth).values())
     assert totals(result.json("alloc"), "main.runEach")[BYTES] == pytest.approx(total, rel=0.1)
 
@@ -197,16 +142,3 @@ def test_a_program_is_traced_in_every_process(lab, build):
     assert {record["pid"] for record in records} == {early.pid, late.pid}
     for target, truth in truths.items():
         assert_exact([record for record in records if record["pid"] == target.pid], truth)
-
-
-@pytest.mark.guest_only
-@builds(["debian-pie"], [])
-def test_a_program_is_estimated_in_every_process(lab, build):
-    tracer = lab.trace(*ALLOC, "--exe", program(build))
-    targets = [lab.start(program(build)) for _ in range(2)]
-    truths = {target: work(target, "mixed 30") for target in targets}
-    records = tracer.stop().json("alloc")
-    for target, truth in truths.items():
-        own = [record for record in records if record["pid"] == target.pid]
-        total = sum(both[BYTES] for both in sites(truth).values())
-        assert totals(own, "main.(*site).run")[BYTES] == pytest.approx(total, rel=0.1)

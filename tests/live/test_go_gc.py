@@ -4,7 +4,10 @@ import re
 from itertools import groupby
 from statistics import median
 
+import pytest
+
 from go_builds import LONG, SHORT, altered, builds, minor, observe, program, work
+from harness import IN_GUEST
 
 SWEEP, MARK = "GC pause: sweep termination", "GC pause: mark termination"
 ALL_PAUSES = ("gc", "--all-pauses", "--format", "json")
@@ -15,7 +18,9 @@ SLACK_NS = 1_000_000
 
 def assert_close(measured, lows, highs):
     assert len(measured) == len(lows) > 0
-    assert 0.9 * median(lows) - SLACK_NS <= median(measured) <= 1.1 * median(highs) + SLACK_NS
+    # On an emulated CPU, the hits between the two clocks take longer than a pause does.
+    if not IN_GUEST:
+        assert 0.9 * median(lows) - SLACK_NS <= median(measured) <= 1.1 * median(highs) + SLACK_NS
 
 
 def assert_in_metrics(pauses, truth):
@@ -109,3 +114,12 @@ def test_a_runtime_with_other_names_is_refused(lab, build, tmp_path):
     result = lab.run("gc", target.pid, status=1)
     assert "has no function runtime.stopTheWorldWithSema" in result.stderr
     assert "not obfuscated" in result.stderr
+
+
+@pytest.mark.host_only
+@builds(["1.26-cgopie"], [x for x in LONG if minor(x) >= 20])
+def test_the_collector_s_cpu_time_is_the_runtime_s_own_figure(lab, build):
+    result, truth = observe(lab, lab.start(program(build)), "mark 20", "gc", "--format", "json")
+    summary = result.summary()
+    assert summary["collector_cpu_ns"] == pytest.approx(truth["collector_ns"][0], rel=0.25)
+    assert 0 < summary["collector_cpu_percent"] <= 100

@@ -153,9 +153,9 @@ def test_a_misspelt_function_starts_nothing(lab):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("options", [(), ("-l", "python")])
+@pytest.mark.parametrize("options", [(), ("-l", "perl")])
 def test_a_runtime_without_probes_starts_nothing(lab, options):
-    result = lab.run("gc", *options, "--", fixture("usdt/version-11"), status=1)
+    result = lab.run("calls", *options, "--", tool("perl"), "-e", "print 'ready'", status=1)
     assert "without USDT probes" in result.stderr and "ready" not in result.stdout
 
 

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "compat/util/table.h"
 #include "probes/plan/plan.h"
 
 /* One or more hits of a SITE_ALLOC site that share a stack and an ALLOC_KIND value. */
@@ -38,10 +39,18 @@ struct estimator {
                const struct allocation_sink *sink);
     /* Optional. Passes on what it has held back. last is true if no more hits will come. */
     int (*flush)(struct estimator *estimator, bool last, const struct allocation_sink *sink);
+    /* For a runtime that has its own records of what has not been freed. */
+    int (*list_live)(struct estimator *estimator, const struct allocation_sink *sink);
     void (*free)(struct estimator *estimator);
     /* Until this time it wants hits without delay, since it reads memory that soon changes. */
     uint64_t urgent_until_ns;
 };
+
+/* An estimator that keeps nothing between hits. NULL without memory. */
+struct estimator *estimator_new(int (*add)(struct estimator *, struct allocation *,
+                                           const struct allocation_sink *));
+/* For an estimator that is one block from malloc. */
+void estimator_free(struct estimator *estimator);
 
 /* Scales up hits that were each sampled, independently, with this probability. */
 static inline void allocation_scale(struct allocation *allocation, double probability)

@@ -44,6 +44,7 @@ struct pause_sink {
 
 struct alloc_request {
     bool exact; /* every allocation must hit a probe; otherwise the cheapest estimate will do */
+    bool live;  /* only what has not been freed is wanted */
 };
 
 /* How the sites of an allocation plan are to be run. */
@@ -53,6 +54,8 @@ struct alloc_method {
     bool frame_pointers; /* frame pointers can be trusted at these sites */
     bool needs_hits;     /* BPF may not aggregate: the estimator needs each hit, or its strings */
     size_t stack_bytes;  /* how much stack to copy, if not the default */
+    bool follows_blocks; /* the plan has SITE_ALLOC_RETURN and SITE_FREE sites */
+    const char *counted; /* what the numbers are of, if not of all the program's objects */
     const char *how;     /* for the user, such as "at TLAB refills" */
 };
 
@@ -68,6 +71,9 @@ enum code_motion {
     CODE_MAY_MOVE,         /* it is still in the part of its start-up that may do so */
     CODE_MAY_MOVE_IN_EXEC, /* it is past that, but a child that runs the same file may do so */
 };
+
+/* Records why --live cannot work in a runtime whose collector moves objects. */
+int runtime_refuse_live(const struct tracee *tracee, const char *name);
 
 /* An operation that a language lacks is NULL. */
 struct runtime {

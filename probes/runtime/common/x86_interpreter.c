@@ -112,26 +112,35 @@ uint64_t code_handler(const struct code_body *body, uint64_t table, size_t index
     return elf_file_pointer(body->file, table + index * X86_WORD);
 }
 
+/* A handler that only aborts may lie in a cold part that never jumps back, and so is not known. */
+static size_t count_handlers(const struct code_body *body, uint64_t table)
+{
+    size_t count = 0;
+
+    while (code_at(body, code_handler(body, table, count)) ||
+           (elf_file_is_code(body->file, code_handler(body, table, count)) &&
+            code_at(body, code_handler(body, table, count + 1))))
+        count++;
+    return count;
+}
+
 uint64_t code_find_table(const struct code_body *body, size_t min_count, size_t *count)
 {
-    static const char *const sections[] = {".data.rel.ro", ".rodata", ".data"};
+    uint64_t table = 0;
 
-    for (size_t i = 0; i < ARRAY_SIZE(sections); i++) {
-        uint64_t address;
-        size_t size = 0;
+    *count = min_count - 1;
+    for (const struct x86_instruction *at = NULL; (at = code_next(body, at));) {
+        uint64_t address = at->memory.present           ? at->memory.offset
+                           : at->effect == X86_CONSTANT ? at->value
+                                                        : 0;
+        size_t length = address && address != table ? count_handlers(body, address) : 0;
 
-        elf_file_section(body->file, sections[i], &address, &size);
-        *count = 0;
-        for (size_t word = 0; size && word <= size / X86_WORD; word++) {
-            if (word < size / X86_WORD && code_at(body, code_handler(body, address, word)))
-                ++*count;
-            else if (*count >= min_count)
-                return address + (word - *count) * X86_WORD;
-            else
-                *count = 0;
+        if (length > *count) {
+            table = address;
+            *count = length;
         }
     }
-    return 0;
+    return table;
 }
 
 const struct x86_instruction *code_handler_site(const struct code_body *body, uint64_t handler)

@@ -43,7 +43,7 @@ typedef bool (*instruction_test)(const struct code_body *body,
 const struct x86_instruction *code_search(const struct code_body *body, uint64_t start,
                                           instruction_test test, void *context);
 
-/* The address of the first run of so many pointers into the body, or more; 0 if there is none. */
+/* The longest table of pointers into the body that it refers to; 0 if none has so many. */
 uint64_t code_find_table(const struct code_body *body, size_t min_count, size_t *count);
 uint64_t code_handler(const struct code_body *body, uint64_t table, size_t index);
 

@@ -134,10 +134,16 @@ int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
     if (error)
         return error;
     method->frame_pointers = go_binary_version(state->copies[0].binary) >= 7;
+    if (request->live && request->exact)
+        return error_set(ENOTSUP,
+                         "Go records the frees of sampled objects only, so --live cannot see "
+                         "every one; leave out -s");
     if (!request->exact) {
         error = plan_all_samples(state, tracee->process, plan);
         method->estimated = !error;
         method->how = "from the Go runtime's own samples";
+        if (request->live)
+            return error ?: go_plan_live(tracee, method);
         if (error != -ENOTSUP)
             return error;
         log_note("%s, so every allocation is probed", error_text());

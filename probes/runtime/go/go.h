@@ -72,7 +72,15 @@ bool go_gc_cpu_time(struct tracee *tracee, uint64_t *cpu_ns);
 int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                   struct alloc_method *method, struct plan *plan);
 
+/* live.c */
+
+/* Gives the tracee the estimator that reads the heap profile. The sampler is planned apart. */
+int go_plan_live(struct tracee *tracee, struct alloc_method *method);
+
 /* sampler.c */
+
+/* The rate for a program that has none. A site of 400 MB then has a standard error of 2.5%. */
+#define GO_DEFAULT_RATE (256 << 10)
 
 /* -ENOTSUP if the sampler of this build cannot be found, and -EAGAIN until its runtime starts. */
 int go_plan_samples(const struct go_copy *go, struct process *process, struct plan *plan);

@@ -17,8 +17,6 @@
 #include "probes/runtime/go/go.h"
 #include "symbolize/go/variables.h"
 
-/* The rate for a program that has none. A site of 400 MB then has a standard error of 2.5%. */
-#define DEFAULT_RATE (256 << 10)
 #define MAX_SAMPLER_FRAMES 12
 
 #define TAKE_SAMPLE "runtime.profilealloc"
@@ -41,7 +39,7 @@ static void make_sample_site(const struct go_copy *go, struct site *site, struct
     site->args[ALLOC_SIZE] = site->args[ALLOC_KIND] = size;
     site->args[ALLOC_EXTRA] = go_variable(go, site, rate);
     site->at.semaphore = rate + go->host->module.bias - go->module.bias;
-    site->at.semaphore_base = DEFAULT_RATE;
+    site->at.semaphore_base = GO_DEFAULT_RATE;
 }
 
 /* mcache.nextSample, given the thread's m. Before Go 1.24 it fits in 32 bits. */
@@ -177,17 +175,8 @@ static int add(struct estimator *estimator, struct allocation *allocation,
     return sink->take(sink->context, allocation);
 }
 
-static void free_estimator(struct estimator *estimator)
-{
-    free(estimator);
-}
-
 struct estimator *go_new_estimator(struct tracee *tracee)
 {
-    struct estimator *estimator = malloc(sizeof(*estimator));
-
     (void)tracee;
-    if (estimator)
-        *estimator = (struct estimator){.add = add, .free = free_estimator};
-    return estimator;
+    return estimator_new(add);
 }

@@ -230,6 +230,9 @@ static int plan_exact(struct tracee *tracee, struct alloc_method *method, struct
 int java_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                     struct alloc_method *method, struct plan *plan)
 {
+    if (request->live)
+        return runtime_refuse_live(tracee, "the JVM");
+
     struct hotspot *jvm = java_hotspot(tracee);
     int err =
         request->exact ? plan_exact(tracee, method, plan) : plan_estimate(tracee, method, plan);

@@ -294,7 +294,9 @@ struct estimator *java_new_estimator(struct tracee *tracee)
 
     if (!java)
         return NULL;
-    *java = (struct java_estimator){{add, flush, release, UINT64_MAX}, .tracee = tracee};
+    *java = (struct java_estimator){
+        {.add = add, .flush = flush, .free = release, .urgent_until_ns = UINT64_MAX},
+        .tracee = tracee};
     if (jvm && state->thread.retired)
         hotspot_list_threads(jvm, open_account, java);
     return &java->base;

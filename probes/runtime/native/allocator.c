@@ -22,19 +22,19 @@ static const char *const SUFFIXES[] = {"", "_aligned", "_aligned_at"};
 
 #define SIZE(argument)                                                                             \
     {                                                                                              \
-        argument, NO_ARGUMENT, false                                                               \
+        .size = (argument), .factor = NO_ARGUMENT                                                  \
     }
 #define PRODUCT(first)                                                                             \
     {                                                                                              \
-        (first) + 1, first, false                                                                  \
+        .size = (first) + 1, .factor = (first)                                                     \
     }
 #define NEW_SIZE                                                                                   \
     {                                                                                              \
-        1, NO_ARGUMENT, true                                                                       \
+        .size = 1, .factor = NO_ARGUMENT, .resizes = true                                          \
     }
 #define NEW_PRODUCT                                                                                \
     {                                                                                              \
-        2, 1, true                                                                                 \
+        .size = 2, .factor = 1, .resizes = true                                                    \
     }
 
 static const struct {
@@ -47,7 +47,7 @@ static const struct {
     {"realloc", POSIX | HEAP | ALIGNED, NEW_SIZE},
     {"memalign", POSIX, SIZE(1)},
     {"aligned_alloc", POSIX, SIZE(1)},
-    {"posix_memalign", POSIX, SIZE(2)},
+    {"posix_memalign", POSIX, {.size = 2, .factor = NO_ARGUMENT, .stores_result = true}},
     {"valloc", POSIX, SIZE(0)},
     {"pvalloc", POSIX, SIZE(0)},
     {"mallocx", POSIX, SIZE(0)},
@@ -129,6 +129,34 @@ bool allocator_signature(const char *name, struct signature *signature)
     return found;
 }
 
+bool allocator_frees(const char *name)
+{
+    static const char *const names[] = {"free",
+                                        "free_sized",
+                                        "free_aligned_sized",
+                                        "dallocx",
+                                        "sdallocx",
+                                        "sdallocx_noflags",
+                                        "aligned_free",
+                                        "free_size",
+                                        "free_aligned",
+                                        "free_size_aligned",
+                                        "delete",
+                                        "deletearray"};
+
+    for (size_t p = 0; p < ARRAY_SIZE(PREFIXES); p++) {
+        for (size_t i = 0;
+             strncmp(name, PREFIXES[p], strlen(PREFIXES[p])) == 0 && i < ARRAY_SIZE(names); i++) {
+            if (strcmp(name + strlen(PREFIXES[p]), names[i]) == 0 && (p || !strstr(name, "delete")))
+                return true;
+        }
+    }
+    /* Every operator delete, but not the placement one, which frees nothing. */
+    return (strncmp(name, "_ZdlPv", strlen("_ZdlPv")) == 0 ||
+            strncmp(name, "_ZdaPv", strlen("_ZdaPv")) == 0) &&
+           !strchr(name, '.') && strcmp(name + strlen("_ZdlPv"), "S_") != 0;
+}
+
 /* A malloc that only watches or counts, and hands each request to the next one. */
 static bool is_shim(const struct module *module)
 {
@@ -174,8 +202,37 @@ static bool has_prefix(const char *name)
     return false;
 }
 
+int allocator_add(struct allocator *allocator, const struct symbol *function,
+                  struct signature signature)
+{
+    for (size_t i = 0; i < allocator->count; i++) {
+        if (allocator->entries[i].function->address == function->address)
+            return 0;
+    }
+
+    struct entry_point *entry = array_push(allocator->entries, allocator->count);
+    if (!entry)
+        return error_no_memory();
+    *entry = (struct entry_point){.function = function, .signature = signature};
+    return 0;
+}
+
+/* Aliases are neighbours. */
+static int add_free(struct allocator *allocator, const struct symbol *function)
+{
+    if (allocator->free_count &&
+        allocator->frees[allocator->free_count - 1]->address == function->address)
+        return 0;
+
+    const struct symbol **added = array_push(allocator->frees, allocator->free_count);
+    if (added)
+        *added = function;
+    return added ? 0 : error_no_memory();
+}
+
 int allocator_open(struct allocator *allocator, const struct module *module, bool is_program)
 {
+    int err = 0;
     size_t count = 0;
     const struct symbol *functions = may_have_allocator(module->file, is_program)
                                          ? elf_file_functions(module->file, &count)
@@ -185,21 +242,18 @@ int allocator_open(struct allocator *allocator, const struct module *module, boo
     bool has_malloc = count && elf_file_symbol(module->file, "malloc") && !is_shim(module);
 
     *allocator = (struct allocator){.module = module};
-    for (const struct symbol *function = functions; function < functions + count; function++) {
+    for (const struct symbol *function = functions; !err && function < functions + count;
+         function++) {
         struct signature signature;
-        bool is_alias =
-            allocator->count &&
-            allocator->entries[allocator->count - 1].function->address == function->address;
 
-        if (is_alias || function->ifunc || !allocator_signature(function->name, &signature) ||
-            !(has_malloc || has_prefix(function->name)))
+        if (function->ifunc || !(has_malloc || has_prefix(function->name)))
             continue;
-        struct entry_point *entry = array_push(allocator->entries, allocator->count);
-        if (!entry)
-            return error_no_memory();
-        *entry = (struct entry_point){.function = function, .signature = signature};
+        if (allocator_signature(function->name, &signature))
+            err = allocator_add(allocator, function, signature);
+        else if (allocator_frees(function->name))
+            err = add_free(allocator, function);
     }
-    return 0;
+    return err;
 }
 
 void allocator_close(struct allocator *allocator)
@@ -207,4 +261,5 @@ void allocator_close(struct allocator *allocator)
     for (size_t i = 0; i < allocator->count; i++)
         free(allocator->entries[i].forwards);
     free(allocator->entries);
+    free(allocator->frees);
 }

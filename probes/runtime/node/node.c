@@ -1,4 +1,6 @@
 /* Node.js: by its USDT probes where a build has them, otherwise by V8's collector function. */
+#include "probes/runtime/node/node.h"
+
 #include <string.h>
 
 #include "compat/util/array.h"
@@ -127,7 +129,8 @@ static enum code_motion node_code_motion(const struct tracee *tracee)
 static const char *node_explain_silence(struct tracee *tracee, enum activity activity)
 {
     (void)tracee;
-    (void)activity;
+    if (activity == ACTIVITY_ALLOC)
+        return "the program made too few objects meanwhile; trace for longer, or while it is busy";
     return "V8 collects only when a part of its heap fills; trace for longer, or while the program "
            "is busy";
 }
@@ -137,6 +140,8 @@ const struct runtime runtime_node = {
     .detect = node_detect,
     .code_motion = node_code_motion,
     .plan_gc = node_plan_gc,
+    .plan_alloc = node_plan_alloc,
+    .new_estimator = node_new_estimator,
     .decode_gc = node_decode_gc,
     .explain_silence = node_explain_silence,
     .release = stages_release,

@@ -50,6 +50,8 @@ static const char *php_explain_silence(struct tracee *tracee, enum activity acti
         return "PHP collects cycles only once 10,000 possible roots have piled up in one request, "
                "and "
                "never after gc_disable(); trace for longer, or while the program is busy";
+    if (activity == ACTIVITY_ALLOC)
+        return "PHP took no new memory meanwhile; trace for longer, or see every object with -s N";
     return "no function that is written in PHP ran; trace while the program is busy";
 }
 
@@ -59,6 +61,8 @@ const struct runtime runtime_php = {
     .code_motion = php_code_motion,
     .plan_gc = php_plan_gc,
     .plan_calls = php_plan_calls,
+    .plan_alloc = php_plan_alloc,
+    .new_estimator = php_new_estimator,
     .check_calls = php_check_calls,
     .decode_gc = php_decode_gc,
     .explain_silence = php_explain_silence,

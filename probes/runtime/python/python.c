@@ -7,6 +7,7 @@
 #include "probes/plan/usdt.h"
 #include "probes/runtime/common/frame_calls.h"
 #include "probes/runtime/common/script.h"
+#include "probes/runtime/native/native.h"
 
 enum {
     MAIN_AFTER_HEAD = 8, /* in _PyRuntime.interpreters */
@@ -108,12 +109,33 @@ static int python_plan_calls(struct tracee *tracee, bool timed, struct plan *pla
                ?: frame_calls_plan(tracee, python_find_call_sites, timed, plan);
 }
 
+/* An optimised build inlines its allocator for small objects into all its callers. */
+static int python_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
+                             struct alloc_method *method, struct plan *plan)
+{
+    const char *setting = tracee->process ? process_getenv(tracee->process, "PYTHONMALLOC") : NULL;
+    bool has_pools = !setting || strncmp(setting, "malloc", strlen("malloc")) != 0;
+
+    if (request->exact && has_pools)
+        return error_set(
+            ENOTSUP, "-s needs to see every object, but Python takes small ones from pools that "
+                     "no probe can see; leave out -s, or add -l c to see every call of malloc");
+    int err = native_plan_below_pools(tracee, request, method, plan);
+    if (has_pools)
+        method->counted = "the memory that Python takes from malloc and the kernel; small objects "
+                          "count only when they make its heap grow";
+    return err;
+}
+
 static const char *python_explain_silence(struct tracee *tracee, enum activity activity)
 {
     (void)tracee;
     if (activity == ACTIVITY_GC)
         return "Python collects only while container objects pile up, and never after "
                "gc.disable(); trace for longer, or while the program is busy";
+    if (activity == ACTIVITY_ALLOC)
+        return "Python took no new memory meanwhile; trace for longer, or while the program is "
+               "busy";
     return "no Python function was called (C functions do not count); trace while the program is "
            "busy, or see its system calls with -S";
 }
@@ -123,6 +145,7 @@ const struct runtime runtime_python = {
     .detect = python_detect,
     .plan_gc = python_plan_gc,
     .plan_calls = python_plan_calls,
+    .plan_alloc = python_plan_alloc,
     .check_calls = python_check_calls,
     .decode_gc = python_decode_gc,
     .explain_silence = python_explain_silence,

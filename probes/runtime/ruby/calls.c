@@ -3,23 +3,8 @@
 #include "compat/util/text.h"
 #include "probes/runtime/common/frame_calls.h"
 #include "probes/runtime/ruby/ruby.h"
-#include "symbolize/ruby/objects.h"
 
 #define VM_RACTOR_COUNT 24
-
-/* Its release is NULL if the build is not known. */
-static struct ruby_vm vm_of(const struct tracee *tracee)
-{
-    const struct ruby_binary *binary = tracee->process ? ruby_binary_of(tracee->module.file) : NULL;
-    struct ruby_vm vm = {.process = tracee->process};
-
-    if (binary) {
-        vm.release = binary->release;
-        vm.symbols = tracee->module.bias + binary->symbols;
-        vm.address = ruby_word(&vm, tracee->module.bias + binary->vm_pointer);
-    }
-    return vm;
-}
 
 /* The options tell of a JIT that has yet to start. A program can also turn it on later. */
 static bool has_jit(const struct tracee *tracee)
@@ -35,7 +20,7 @@ static bool has_jit(const struct tracee *tracee)
 
 int ruby_check_calls(struct tracee *tracee)
 {
-    struct ruby_vm vm = vm_of(tracee);
+    struct ruby_vm vm = ruby_vm_of(tracee);
 
     if (vm.address && vm.release->version >= 300 &&
         (uint32_t)ruby_word(&vm, vm.address + VM_RACTOR_COUNT) > 1)
@@ -51,7 +36,7 @@ int ruby_plan_calls(struct tracee *tracee, bool timed, struct plan *plan)
 /* The parts are the class that defines the method, and the ID of its name. */
 const char *ruby_name_method(struct tracee *tracee, const uint64_t parts[2])
 {
-    struct ruby_vm vm = vm_of(tracee);
+    struct ruby_vm vm = ruby_vm_of(tracee);
     const char *name = vm.address ? ruby_id_name(&vm, parts[1]) : NULL;
     const char *class = name ? ruby_class_name(&vm, parts[0]) : NULL;
 

@@ -10,6 +10,19 @@ static bool ruby_detect(const struct module *module)
            elf_file_export(module->file, "ruby_init");
 }
 
+struct ruby_vm ruby_vm_of(const struct tracee *tracee)
+{
+    const struct ruby_binary *binary = tracee->process ? ruby_binary_of(tracee->module.file) : NULL;
+    struct ruby_vm vm = {.process = tracee->process};
+
+    if (binary) {
+        vm.release = binary->release;
+        vm.symbols = tracee->module.bias + binary->symbols;
+        vm.address = ruby_word(&vm, tracee->module.bias + binary->vm_pointer);
+    }
+    return vm;
+}
+
 static const char *ruby_explain_silence(struct tracee *tracee, enum activity activity)
 {
     (void)tracee;

@@ -2,8 +2,13 @@
 #pragma once
 
 #include "probes/runtime/common/runtime.h"
+#include "symbolize/ruby/objects.h"
 
 #define RUBY_PROVIDER "ruby"
+#define RUBY_SLOT_BYTES 40
+
+/* ruby.c. Its release is NULL if the build is not known. */
+struct ruby_vm ruby_vm_of(const struct tracee *tracee);
 
 /* calls.c */
 int ruby_plan_calls(struct tracee *tracee, bool timed, struct plan *plan);
@@ -26,3 +31,8 @@ void ruby_decode_gc_step(struct tracee *tracee, const struct hit *hit,
 int ruby_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
                     struct alloc_method *method, struct plan *plan);
 struct estimator *ruby_new_estimator(struct tracee *tracee);
+
+/* usdt_alloc.c */
+int ruby_plan_usdt_alloc(struct tracee *tracee, struct alloc_method *method, struct plan *plan);
+int ruby_name_usdt_allocation(struct estimator *estimator, struct allocation *allocation,
+                              const struct allocation_sink *sink);
