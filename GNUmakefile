@@ -1,5 +1,5 @@
 # Builds ./oldtrace. The included rules.mk files add targets; `make help` lists them.
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 
 CFLAGS ?= -O2 -g

@@ -43,8 +43,9 @@ static int on_sample(void *state, const struct alloc_sample *sample)
     /* What a format does not show must not keep equal stacks apart. */
     const struct profile_row row = {
         .root = frame_name(sample->root),
-        .comm = format == FORMAT_FOLDED || format == FORMAT_HTML ? NULL
-                                                                 : frame_name(sample->source.comm),
+        .comm = format == FORMAT_FOLDED || format == FORMAT_HTML || format == FORMAT_SVG
+                    ? NULL
+                    : frame_name(sample->source.comm),
         .pid = format == FORMAT_TEXT || format == FORMAT_JSON ? sample->source.pid : 0,
         .frames = frames.labels,
         .depth = frames.depth,
@@ -95,7 +96,7 @@ static int report(void *state, const struct run_status *status, enum report_kind
     struct alloc *alloc = state;
     bool live = alloc->options->live;
     struct profile_legend legend = {
-        .title =
+        .header.title =
             text_format("%s in %s", live ? "Live memory" : "Allocations", describe(alloc, status)),
         .types = {live ? "inuse_objects" : "alloc_objects", live ? "inuse_space" : "alloc_space"},
         .units = {"count", "bytes"},
@@ -263,6 +264,6 @@ const struct command command_alloc = {
     .examples = EXAMPLES,
     .options = OPTIONS,
     .options_size = sizeof(struct alloc_options),
-    .formats = "text|json|folded|pprof|html",
+    .formats = "text|json|folded|pprof|html|svg",
     .main = alloc_main,
 };

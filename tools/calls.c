@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "compat/util/clock.h"
 #include "compat/util/text.h"
@@ -17,6 +18,12 @@ struct calls_options {
     struct words functions, usdts, methods;
 };
 
+enum {
+    NAME_WIDTH = 50,
+    MIN_NAME_WIDTH = 20,
+    NUMBER_WIDTH = 13,
+};
+
 enum order {
     BY_CALLS,
     BY_TIME,
@@ -30,6 +37,7 @@ struct calls {
     enum order order;
     const struct call_total *rows; /* those to show in the coming report */
     size_t row_count;
+    size_t name_width;
 };
 
 static uint64_t sort_key(const struct call_total *row, enum order order)
@@ -58,30 +66,76 @@ static int on_table(void *state, struct call_total *rows, size_t count)
     return 0;
 }
 
+static size_t characters_in(const char *text)
+{
+    size_t count = 0;
+
+    for (; *text; text++)
+        count += (*text & 0xc0) != 0x80;
+    return count;
+}
+
+/* On a terminal, the names get as much room as they need or the numbers leave. */
+static size_t choose_name_width(const struct calls *calls)
+{
+    size_t numbers = 9 + NUMBER_WIDTH * (size_t)(calls->what.timed + (calls->order == BY_SELF)),
+           width = NAME_WIDTH;
+
+    if (!calls->tracing.columns)
+        return width;
+    for (size_t i = 0; i < calls->row_count; i++)
+        width = MAX(width, characters_in(calls->rows[i].name));
+    return MIN(width, MAX(calls->tracing.columns, numbers + MIN_NAME_WIDTH) - numbers);
+}
+
+/* On a terminal, a name that is too long loses its start, which is a path or a namespace. */
+static void add_name(const struct calls *calls, const char *name, struct buffer *out)
+{
+    const char *dots =
+        calls->tracing.columns && characters_in(name) > calls->name_width ? "..." : "";
+
+    while (*dots &&
+           (characters_in(name) + strlen(dots) > calls->name_width || (*name & 0xc0) == 0x80))
+        name++;
+
+    size_t padded = calls->name_width - strlen(dots) +
+                    (calls->tracing.columns ? strlen(name) - characters_in(name) : 0);
+    buffer_printf(out, "%s%-*s", dots, (int)padded, name);
+}
+
 static void add_heading(const struct calls *calls, struct buffer *out)
 {
     const char *unit = calls->options->milliseconds ? "ms" : "us";
+    int width = calls->tracing.columns ? NUMBER_WIDTH - 1 : 0;
 
-    buffer_printf(out, "\n%-50s %8s", "METHOD", "# CALLS");
+    buffer_printf(out, "\n%-*s %8s", (int)calls->name_width, "METHOD", "# CALLS");
     if (calls->what.timed)
-        buffer_printf(out, " TIME (%s)", unit);
+        buffer_printf(out, " %*s", width, text_format("TIME (%s)", unit));
     if (calls->order == BY_SELF)
-        buffer_printf(out, " SELF (%s)", unit);
+        buffer_printf(out, " %*s", width, text_format("SELF (%s)", unit));
     buffer_add_text(out, "\n");
+}
+
+static void add_time(const struct calls *calls, const struct call_total *row, uint64_t ns,
+                     struct buffer *out)
+{
+    int width = calls->tracing.columns ? NUMBER_WIDTH - 1 : calls->order == BY_SELF ? 9 : 6;
+
+    if (row->untimed)
+        buffer_printf(out, " %*s", width, "-");
+    else
+        buffer_printf(out, " %*.2f", width,
+                      (double)ns / (calls->options->milliseconds ? NS_PER_MS : NS_PER_US));
 }
 
 static void add_text(const struct calls *calls, const struct call_total *row, struct buffer *out)
 {
-    double unit = calls->options->milliseconds ? NS_PER_MS : NS_PER_US;
-
-    buffer_printf(out, "%-50s %8" PRIu64, row->name, row->calls);
-    if (calls->what.timed && row->untimed)
-        buffer_printf(out, calls->order == BY_SELF ? " %9s %9s" : " %6s", "-", "-");
-    else if (calls->order == BY_SELF)
-        buffer_printf(out, " %9.2f %9.2f", (double)row->time_ns / unit,
-                      (double)row->self_ns / unit);
-    else if (calls->what.timed)
-        buffer_printf(out, " %6.2f", (double)row->time_ns / unit);
+    add_name(calls, row->name, out);
+    buffer_printf(out, " %8" PRIu64, row->calls);
+    if (calls->what.timed)
+        add_time(calls, row, row->time_ns, out);
+    if (calls->order == BY_SELF)
+        add_time(calls, row, row->self_ns, out);
     buffer_add_text(out, "\n");
 }
 
@@ -121,6 +175,7 @@ static int report(void *state, const struct run_status *status, enum report_kind
         return 0;
     }
     if (text) {
+        calls->name_width = choose_name_width(calls);
         add_heading(calls, &tracing->row);
         err = tracing_emit(tracing, 0);
     }

@@ -124,7 +124,7 @@ static int on_pause(void *state, const struct event_source *source, const struct
                  (pause->to_stop_ns + NS_PER_US / 2) / NS_PER_US);
         pause->description = stop;
     }
-    if (!is_shown(gc->options, pause))
+    if (!is_shown(gc->options, pause) || (pause->changes_nothing && gc->tracing.columns))
         return 0;
     if (gc->tracing.format == FORMAT_HTML)
         return add_to_timeline(gc, source, pause);
@@ -228,11 +228,13 @@ static int report(void *state, const struct run_status *status, enum report_kind
     if (gc->tracing.format != FORMAT_HTML)
         return 0;
     remarks(gc, status, &notes);
-    summary_add_caveats(status, &notes);
     if (left_out)
         buffer_printf(&notes, "warning: the last %" PRIu64 " rows did not fit\n", left_out);
-    html_begin_data(&data, text_format("Pauses of %s", describe(gc, status)), buffer_text(&notes),
-                    status->start_wall_ns, status->elapsed_ns);
+    gc->tracing.filtered = gc->options->filter || gc->options->minimum.value > 0;
+
+    struct page_header header = tracing_page_header(
+        &gc->tracing, status, text_format("Pauses of %s", describe(gc, status)), &notes);
+    html_begin_data(&data, &header);
     summarize(gc, status, &data);
     json_open_array(&data, "rows");
     buffer_add(&data, gc->timeline.bytes, gc->timeline.size);
@@ -328,8 +330,9 @@ const struct command command_gc = {
     .alias = "ugc",
     .summary = "list garbage collections and other pauses",
     .usage = "(PID | -- COMMAND...)",
-    .description = "Lists each garbage collection of a Java, Python, Ruby, Node or Go process as "
-                   "it ends, and sums up the pauses when tracing stops.",
+    .description =
+        "Lists each garbage collection of a Go, Java, Node, PHP, Python or Ruby process as "
+        "it ends, and sums up the pauses when tracing stops.",
     .examples = EXAMPLES,
     .options = OPTIONS,
     .options_size = sizeof(struct gc_options),

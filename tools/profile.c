@@ -66,7 +66,7 @@ static int report(void *state, const struct run_status *status, enum report_kind
 {
     struct profiling *profiling = state;
     struct profile_legend legend = {
-        .title = text_format("Profile of %s", describe(profiling)),
+        .header.title = text_format("Profile of %s", describe(profiling)),
         .types = {"samples", profiling->options->wall ? "wall" : "cpu"},
         .units = {"count", "nanoseconds"},
     };
@@ -99,7 +99,8 @@ static int trace(void *state, const struct run_config *config, const struct run_
 
 static int profile_main(const struct invocation *invocation)
 {
-    static const struct tracing_tool tool = {.trace = trace,
+    static const struct tracing_tool tool = {.samples = true,
+                                             .trace = trace,
                                              .announcement = announcement,
                                              .report = report,
                                              .remarks = profile_report_remarks};
@@ -164,6 +165,6 @@ const struct command command_profile = {
     .examples = EXAMPLES,
     .options = OPTIONS,
     .options_size = sizeof(struct profile_options),
-    .formats = "text|json|folded|pprof|html",
+    .formats = "text|json|folded|pprof|html|svg",
     .main = profile_main,
 };

@@ -12,9 +12,10 @@ struct slow {
     struct tracing tracing;
     const struct slow_options *options;
     struct argument_types arguments;
-    uint64_t first_ns;        /* when the first call returned */
-    struct table latencies;   /* from an interned function to its struct histogram */
-    struct table cpu_unknown; /* from an interned reason to a count of calls */
+    uint64_t first_ns;         /* when the first call returned */
+    struct table latencies;    /* from an interned function to its struct histogram */
+    struct table cpu_unknown;  /* from an interned reason to a count of calls */
+    struct table shown_stacks; /* on a terminal: the number of each */
     struct profile profile;
     struct buffer running_text, running_json; /* since the last report */
 };
@@ -103,7 +104,7 @@ static int on_returned(void *state, const struct slow_call *call)
         return err;
     if (slow->tracing.format == FORMAT_TEXT) {
         add_time(slow, call->start_ns + call->duration_ns);
-        slow_add_text(slow->options, call, row);
+        slow_add_text(slow->options, call, slow->tracing.columns ? &slow->shown_stacks : NULL, row);
     } else if (slow->tracing.format == FORMAT_JSON) {
         json_begin(row, "slow");
         slow_add_json_fields(&slow->tracing, call, row);
@@ -153,7 +154,8 @@ static int report(void *state, const struct run_status *status, enum report_kind
         return tracing_emit(&slow->tracing, 0);
 
     struct profile_legend legend = {
-        .title = text_format("Function %s in %s", describe(slow->options), slow->tracing.subject),
+        .header.title =
+            text_format("Function %s in %s", describe(slow->options), slow->tracing.subject),
         .types = {"calls", "time"},
         .units = {"count", "nanoseconds"},
         .shown = PROFILE_WEIGHT,
@@ -288,6 +290,7 @@ static int slow_main(const struct invocation *invocation)
 
     table_clear(&slow.latencies);
     table_clear(&slow.cpu_unknown);
+    table_clear(&slow.shown_stacks);
     profile_clear(&slow.profile);
     buffer_free(&slow.running_text);
     buffer_free(&slow.running_json);
@@ -348,6 +351,6 @@ const struct command command_slow = {
     .examples = EXAMPLES,
     .options = OPTIONS,
     .options_size = sizeof(struct slow_options),
-    .formats = "text|json|folded|pprof|html",
+    .formats = "text|json|folded|pprof|html|svg",
     .main = slow_main,
 };

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/report/json.h"
+#include "core/report/paths.h"
 
 #define EMBED_TEXT(name, path)                                                                     \
     __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n.popsection");        \
@@ -15,13 +16,19 @@ EMBED_TEXT(html_flames_script, "core/report/html/flames.js");
 EMBED_TEXT(html_timeline_body, "core/report/html/timeline.html");
 EMBED_TEXT(html_timeline_script, "core/report/html/timeline.js");
 
-void html_begin_data(struct buffer *data, const char *title, const char *notes,
-                     uint64_t start_wall_ns, uint64_t elapsed_ns)
+void html_begin_data(struct buffer *data, const struct page_header *header)
 {
+    const char *notes = header->notes;
+
     json_open_object(data, NULL);
-    json_text(data, "title", title);
-    json_uint(data, "wall_ns", start_wall_ns);
-    json_uint(data, "elapsed_ns", elapsed_ns);
+    json_text(data, "title", header->title);
+    json_text(data, "program", header->program);
+    json_text(data, "command_line", header->command_line);
+    json_text(data, "host", header->host);
+    json_text(data, "own_command", header->own_command);
+    json_text(data, "quality", header->quality);
+    json_uint(data, "wall_ns", header->start_wall_ns);
+    json_uint(data, "elapsed_ns", header->elapsed_ns);
     json_open_array(data, "notes");
     while (*notes) {
         char *line = strndup(notes, strcspn(notes, "\n"));
@@ -61,40 +68,6 @@ int html_write_page(enum html_page page, struct buffer *data, struct buffer *out
     return data->failed || out->failed ? error_no_memory() : 0;
 }
 
-static size_t last_level(const struct profile_row *row)
-{
-    return row->depth + (row->thread != NULL);
-}
-
-/* Level 0 is the root. Then come the thread, if there is one, and the frames from the outermost. */
-static const char *name_at(const struct profile_row *row, size_t level)
-{
-    size_t index = last_level(row) - level;
-
-    return !level ? row->root : index < row->depth ? row->frames[index]->text : row->thread;
-}
-
-static size_t shared_levels(const struct profile_row *a, const struct profile_row *b)
-{
-    size_t level = 0;
-
-    while (level <= last_level(a) && level <= last_level(b) &&
-           name_at(a, level) == name_at(b, level))
-        level++;
-    return level;
-}
-
-static int compare_paths(const void *left, const void *right)
-{
-    const struct profile_row *a = *(const struct profile_row *const *)left;
-    const struct profile_row *b = *(const struct profile_row *const *)right;
-    size_t level = shared_levels(a, b);
-
-    if (level > last_level(a) || level > last_level(b))
-        return (a->depth > b->depth) - (a->depth < b->depth);
-    return strcmp(name_at(a, level), name_at(b, level));
-}
-
 static size_t name_number(struct table *names, const char *name, struct buffer *data)
 {
     size_t count = table_count(names);
@@ -116,12 +89,12 @@ static void add_stacks(const struct profile_row **rows, size_t count, struct buf
 
     json_open_array(data, "stacks");
     for (size_t i = 0; i < count; i++) {
-        size_t level = i ? shared_levels(rows[i - 1], rows[i]) : 0;
+        size_t level = i ? path_shared_levels(rows[i - 1], rows[i]) : 0;
 
         json_uint(data, NULL, level);
-        json_uint(data, NULL, last_level(rows[i]) + 1 - level);
-        for (; level <= last_level(rows[i]); level++)
-            json_uint(data, NULL, name_number(&names, name_at(rows[i], level), data));
+        json_uint(data, NULL, path_last_level(rows[i]) + 1 - level);
+        for (; level <= path_last_level(rows[i]); level++)
+            json_uint(data, NULL, name_number(&names, path_name(rows[i], level), data));
         for (int value = 0; value < PROFILE_VALUES; value++)
             json_uint(data, NULL, profile_row_value(rows[i], value));
         for (int value = 0; value < PROFILE_VALUES; value++)
@@ -138,18 +111,15 @@ static void add_stacks(const struct profile_row **rows, size_t count, struct buf
 int html_write_flames(const struct profile_view *view, const struct profile_legend *legend,
                       struct buffer *out)
 {
-    const size_t size = sizeof(const struct profile_row *);
-    const struct profile_row **rows = calloc(view->count + 1, size);
+    const struct profile_row **rows = paths_sort(view);
     struct buffer data = {0};
 
     if (!rows)
         return error_no_memory();
-    memcpy(rows, view->rows, view->count * size);
-    qsort(rows, view->count, size, compare_paths);
-
-    html_begin_data(&data, legend->title, legend->notes, legend->start_wall_ns, legend->elapsed_ns);
+    html_begin_data(&data, &legend->header);
     json_texts(&data, "types", legend->types, PROFILE_VALUES);
     json_texts(&data, "units", legend->units, PROFILE_VALUES);
+    json_text(&data, "plumbing", legend->plumbing);
     json_uint(&data, "shown", legend->shown);
     add_stacks(rows, view->count, &data);
 

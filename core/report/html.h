@@ -9,8 +9,7 @@ enum html_page {
 };
 
 /* Opens the JSON object that a page's script reads, with the fields that every page has. */
-void html_begin_data(struct buffer *data, const char *title, const char *notes,
-                     uint64_t start_wall_ns, uint64_t elapsed_ns);
+void html_begin_data(struct buffer *data, const struct page_header *header);
 /* Closes that object and writes the page around it. */
 int html_write_page(enum html_page page, struct buffer *data, struct buffer *out);
 

@@ -185,9 +185,9 @@ static void add_legend(struct encoder *encoder, const struct profile_legend *leg
     add_number(file, FILE_DEFAULT_TYPE, string_index(encoder, legend->types[legend->shown]));
     if (legend->plumbing)
         add_number(file, FILE_DROP_FRAMES, string_index(encoder, legend->plumbing));
-    add_number(file, FILE_TIME, legend->start_wall_ns);
-    add_number(file, FILE_DURATION, legend->elapsed_ns);
-    for (const char *line = legend->notes; *line;) {
+    add_number(file, FILE_TIME, legend->header.start_wall_ns);
+    add_number(file, FILE_DURATION, legend->header.elapsed_ns);
+    for (const char *line = legend->header.notes; *line;) {
         size_t length = strcspn(line, "\n");
 
         add_number(file, FILE_COMMENT, string_index(encoder, text_intern(line, length)));

@@ -5,6 +5,7 @@
 
 #include "compat/util/table.h"
 #include "core/report/frames.h"
+#include "core/report/page.h"
 
 enum profile_value {
     PROFILE_COUNT,
@@ -67,11 +68,9 @@ int profile_filter_apply(struct profile_filter *filter, enum profile_value value
 
 /* What a picture or a file of a profile says about it. */
 struct profile_legend {
-    const char *title;
+    struct page_header header;
     const char *types[PROFILE_VALUES]; /* "alloc_objects" */
     const char *units[PROFILE_VALUES]; /* "count", "bytes" or "nanoseconds" */
     enum profile_value shown;
-    uint64_t start_wall_ns, elapsed_ns;
-    const char *plumbing; /* a pattern for the frames that pprof is to fold into their callers */
-    const char *notes;    /* lines about losses and estimates */
+    const char *plumbing; /* a pattern for the frames that a viewer is to fold into their callers */
 };

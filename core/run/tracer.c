@@ -165,7 +165,8 @@ static void watch_overhead(struct tracer *tracer, struct schedule *schedule)
 
     if (percent <= DEFAULT_MAX_PERCENT || tracer->config->command)
         schedule->within_limit_ns = now_ns;
-    if (limit > 0 ? percent > limit : now_ns - schedule->within_limit_ns >= DEFAULT_GRACE_NS) {
+    if (limit > 0 ? limit < 100 && percent > limit
+                  : now_ns - schedule->within_limit_ns >= DEFAULT_GRACE_NS) {
         tracer->status.stopping_percent = percent;
         tracer->status.end = RUN_OVERHEAD;
     } else if (limit <= 0 && percent > WARN_ABOVE_PERCENT && !schedule->warned) {

@@ -45,10 +45,12 @@ static int draft_plan(struct targets *targets, struct draft *draft, const struct
     *draft->tracee = *tracee;
     if (!targets->planner->plan)
         return 0;
-    log_set_diversion(quiet ? discard_message : NULL, NULL);
+    if (quiet)
+        log_set_diversion(discard_message, NULL);
     int err = targets->planner->plan(targets->planner->state, draft->runtime, draft->tracee,
                                      &draft->plan, &draft->settings);
-    log_set_diversion(NULL, NULL);
+    if (quiet)
+        log_set_diversion(NULL, NULL);
     return err;
 }
 

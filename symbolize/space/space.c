@@ -210,6 +210,38 @@ static int load_module(struct space *space, const struct mapping *mapping, struc
     return is_vdso ? 0 : list_module(space, region->module, mapping->offset <= segment->p_offset);
 }
 
+/*
+ * True for anonymous memory where the previous mapping's file has its code, as after a move to huge
+ * pages. The region is then that file's.
+ */
+static bool is_moved_code(struct space *space, const struct mapping *mapping,
+                          const struct mapping *previous, struct region *region)
+{
+    struct elf_file *file = NULL;
+    int fd = previous->inode && previous->end == mapping->start &&
+                     (!mapping->inode || mapping->deleted) && previous->inode != mapping->inode
+                 ? process_open_mapping(space->process, previous)
+                 : -1;
+    const Elf64_Phdr *segment = fd < 0 || language_open_file(fd, previous->path, &file)
+                                    ? NULL
+                                    : segment_mapped(file, previous->offset);
+    uint64_t bias =
+        segment ? previous->start - previous->offset + segment->p_offset - segment->p_vaddr : 0;
+
+    if (!segment ||
+        !elf_file_is_code(file, mapping->start + (mapping->end - mapping->start) / 2 - bias)) {
+        elf_file_close(file);
+        return false;
+    }
+    *region = (struct region){mapping->start,
+                              mapping->end,
+                              REGION_FILE,
+                              .path = text_intern(previous->path, strlen(previous->path)),
+                              .origin = previous->start - previous->offset,
+                              .inode = previous->inode};
+    return (region->module = keep_module(space, file, bias, region->path));
+}
+
 static int add_mapping(struct space *space, const struct mapping *mapping)
 {
     const struct region *known = region_overlapping(space, mapping->start, mapping->end);
@@ -245,6 +277,12 @@ int space_add_mapping(struct space *space, const struct mapping *mapping)
         plain.path = "";
     if (!plain.inode)
         plain.offset = 0;
+
+    /* A program's own code is never unloaded, so what takes its place is a copy, as on huge pages.
+     */
+    const struct region *known = space_known_region(space, plain.start);
+    if (!plain.inode && known && space->listed_count && known->module == space->listed[0])
+        return 0;
     return add_mapping(space, &plain);
 }
 
@@ -284,9 +322,14 @@ static int read_mappings(struct space *space, bool only_gaps)
         return err == -ESRCH ? 0 : err;
     for (size_t i = 0; i < count && !err; i++) {
         const struct mapping *mapping = &mappings[i];
+        struct region moved;
 
-        if (mapping->executable &&
-            !(only_gaps && region_overlapping(space, mapping->start, mapping->end)))
+        if (!mapping->executable ||
+            (only_gaps && region_overlapping(space, mapping->start, mapping->end)))
+            continue;
+        if (i && is_moved_code(space, mapping, mapping - 1, &moved))
+            err = list_module(space, moved.module, false) ?: insert_region(space, &moved);
+        else
             err = add_mapping(space, mapping);
     }
     free(mappings);

@@ -7,12 +7,12 @@ import select
 import signal
 import subprocess
 
-from harness import ROOT, scaled, tool
+from harness import ROOT, scaled, tool, wait_until
 
 SCREENSHOTS = ROOT / "build/screenshots"
 FLAGS = [
     "--headless",
-    "--no-sandbox",
+    *["--no-sandbox"] * (os.geteuid() == 0),
     "--disable-gpu",
     "--no-first-run",
     "--disable-background-networking",
@@ -69,11 +69,15 @@ class Browser:
     def seen(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
 
-    def open(self, path):
+    def open(self, path, fragment=""):
+        self.call("Page.navigate", url="about:blank")
+        self.evaluate("0")
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
-        while not self.seen("Page.loadEventFired"):
-            self._receive()
+        self.call("Page.navigate", url=path.as_uri() + fragment)
+        wait_until(
+            lambda: self.evaluate("location.protocol + document.readyState") == "file:complete",
+            "the page to load",
+        )
 
     def evaluate(self, expression):
         reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
@@ -96,8 +100,28 @@ class Browser:
     def click(self, element, x=0.5, y=8):
         self.mouse(element, x, y, "mousePressed", "mouseReleased")
 
-    def press(self, key):
-        self.call("Input.dispatchKeyEvent", type="keyDown", key=key)
+    def press(self, *keys):
+        for key in keys:
+            self.call(
+                "Input.dispatchKeyEvent", type="keyDown", key=key, text="\r" * (key == "Enter")
+            )
+
+    def touch(self, element, *points):
+        """Puts a finger on the first (share of the width, y), and lifts it from the last."""
+        box = self.evaluate(f"byId('{element}').getBoundingClientRect().toJSON()")
+        for index, (x, y) in enumerate(points):
+            point = {"x": box["x"] + x * box["width"], "y": box["y"] + y}
+            kind = "touchMove" if index else "touchStart"
+            self.call("Input.dispatchTouchEvent", type=kind, touchPoints=[point])
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+
+    def emulate(self, phone):
+        """A phone is 400 px wide, dark, and has no mouse."""
+        size = {"width": 400 if phone else 1200, "height": 900, "deviceScaleFactor": 1}
+        scheme = {"name": "prefers-color-scheme", "value": "dark" if phone else "light"}
+        self.call("Emulation.setDeviceMetricsOverride", mobile=phone, **size)
+        self.call("Emulation.setTouchEmulationEnabled", enabled=phone)
+        self.call("Emulation.setEmulatedMedia", features=[scheme])
 
     def search(self, text):
         self.press("/")

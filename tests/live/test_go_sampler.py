@@ -51,10 +51,8 @@ def test_the_intervals_hold_the_truth(lab, build):
 @builds(["debian-stripped", "1.26-cgopie"], [])
 def test_the_first_sample_of_each_processor_stands_only_for_itself(lab, build):
     result, _ = observe(lab, lab.start(program(build)), "everywhere 8", *ALLOC)
-    shared = [row for row in result.json("alloc") if "main.siteShared" in row["stack"]]
-    # Now and then one is a true sample, which states its error.
-    assert all(row["objects"] <= 8 or row["objects_error"] for row in shared)
-    assert sum(row["objects_error"] > 0 for row in result.json("alloc")) < 4 < len(result.json())
+    # The work makes a few kilobytes. Taken for a true sample, each P's would be 256 KiB.
+    assert 0 < sum(row["bytes"] for row in result.json("alloc")) < 3 << 18
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -116,7 +114,14 @@ def test_the_live_heap_has_the_leak_and_no_garbage(lab, build):
     records = result.json("alloc")
     assert_within_error(records, {"siteLeak": truth["siteLeak"]})
     assert totals(records, "main.siteVaried")[BYTES] < 1 << 20
-    assert records[-1]["stack"][:3] == ["main.siteLeak", "main.(*site).run", "main.runCollected"]
+    own = [frame for frame in records[-1]["stack"] if frame.startswith("main.")]
+    assert own == [
+        "main.siteLeak",
+        "main.(*site).run",
+        "main.runCollected",
+        "main.leak",
+        "main.main",
+    ]
     assert "[truncated]" not in records[-1]["stack"]
 
 

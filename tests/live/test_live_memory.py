@@ -37,7 +37,10 @@ def test_every_block_is_followed(lab, allocator):
     assert held(rows, "free_buffers", "objects") == (0,)
     # What pthread_create() keeps for the next thread is not one of the 200-byte blocks.
     assert all("pthread_create" in str(row["stack"]) for row in rows if "hand_over" in row["stack"])
-    assert not any(row["bytes_error"] for row in rows) and not result.summary()["untracked_blocks"]
+    assert (
+        not any(row["bytes_error"] for row in rows)
+        and not result.summary()["losses"]["untracked_blocks"]
+    )
 
 
 def test_the_default_finds_a_leak_among_buffers(lab):
@@ -93,26 +96,29 @@ def test_blocks_that_do_not_fit_are_counted(lab):
     _, result = watch(lab, lab.start(fixture("alloc/leaks"), 1_200_000), "go", "alloc", *options)
     shown = sum(row["objects"] for row in result.json("alloc"))
     assert shown == 1 << 20
-    assert result.summary()["untracked_blocks"] >= 1_200_000 - shown
+    assert result.summary()["losses"]["untracked_blocks"] >= 1_200_000 - shown
 
 
 @pytest.mark.host_only
 @pytest.mark.once
 def test_a_sample_that_outgrows_its_map_is_thinned_without_bias(lab):
     target = lab.start(fixture("alloc/leaks"), 400_000)
-    # So little lockable memory leaves room for 8,192 blocks.
+    # So little lockable memory leaves room for a few thousand blocks.
     limited = [
+        "prlimit",
+        f"--memlock={8 << 20}",
         "setpriv",
         "--bounding-set=-ipc_lock,-sys_resource",
-        "prlimit",
-        f"--memlock={16 << 20}",
     ]
     tracer = lab.trace(
         "alloc", "--live", "--format", "json", "--max-overhead", "100", target.pid, prefix=limited
     )
     target.go()
     result = tracer.stop()
-    assert "live blocks instead of" in result.stderr and not result.summary()["untracked_blocks"]
+    assert (
+        "live blocks instead of" in result.stderr
+        and not result.summary()["losses"]["untracked_blocks"]
+    )
     rows = result.json("alloc")
     assert sum(row["objects"] for row in rows) == pytest.approx(400_000, rel=0.15)
 

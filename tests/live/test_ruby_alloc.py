@@ -1,5 +1,7 @@
 """alloc on Ruby: by class, and by the line that made the object."""
 
+from collections import Counter
+
 import pytest
 
 from harness import fixture, tool
@@ -17,11 +19,14 @@ def profile(lab, line, *options):
 
 
 def test_each_way_of_making_an_object_counts_once(lab):
-    answer, result = profile(lab, "allocate", "-s", "1")
+    answer, result = profile(lab, "allocate", "-s", "1", "--lines")
     stacks, made, expected = result.folded(), {}, {}
     for maker, line in (word.split("=") for word in answer.split()):
         place = f"{fixture(SCRIPT)}:{line}"
-        made[maker] = {root: n for (root, frame), n in stacks.items() if frame == place}
+        made[maker] = Counter()
+        for (root, *frames), count in stacks.items():
+            if not root.startswith("[") and any(x.endswith(f"({place})") for x in frames):
+                made[maker][root] += count
         expected[maker] = {maker.partition("_")[0].title(): 100}
     assert len(made) == 13 and made == expected
 

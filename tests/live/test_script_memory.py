@@ -1,20 +1,14 @@
 """alloc, with and without --live, on Python, Ruby, PHP and Node."""
 
+import re
+
 import pytest
 
 from harness import IN_GUEST, fixture, tool
 from releases import language_of, releases, start, watch
+from samples import under
 
 FOLDED_BYTES = "alloc", "--bytes", "-f", "--max-overhead", "100"
-
-
-def under(result, function):
-    """The value of the stacks that have this script function."""
-    return sum(
-        value
-        for stack, value in result.folded().items()
-        if any(frame.split(" (")[0].split(".")[-1] == function for frame in stack[1:])
-    )
 
 
 @pytest.mark.parametrize("release", releases("python", "ruby", "php"))
@@ -28,7 +22,7 @@ def test_a_growing_cache_is_found_and_freed_buffers_are_not(lab, release):
 @pytest.mark.parametrize("release", releases("python", "php"))
 def test_the_default_counts_what_is_taken_from_below_and_says_so(lab, release):
     kept, result = watch(lab, start(lab, release, "memory"), "300", *FOLDED_BYTES)
-    assert "takes from malloc and the kernel" in result.stderr.partition("\n")[0]
+    assert re.search("^Tracing .* takes from malloc and the kernel", result.stderr, re.MULTILINE)
     assert under(result, "remember") == pytest.approx(int(kept), rel=0.15)
     buffers = 300 * 200_000 if language_of(release) == "python" else 3 * 3_000_000
     assert under(result, "render") == pytest.approx(buffers, rel=0.15)

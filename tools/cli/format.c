@@ -4,12 +4,14 @@
 
 #include "compat/util/array.h"
 
+#define MAX_ENDINGS 2
+
 static const struct {
-    const char *name, *ending;
+    const char *name, *endings[MAX_ENDINGS];
 } FORMATS[] = {
-    [FORMAT_TEXT] = {"text", ".txt"},        [FORMAT_JSON] = {"json", ".json"},
-    [FORMAT_FOLDED] = {"folded", ".folded"}, [FORMAT_PPROF] = {"pprof", ".pb.gz"},
-    [FORMAT_HTML] = {"html", ".html"},
+    [FORMAT_TEXT] = {"text", {".txt"}},          [FORMAT_JSON] = {"json", {".json", ".jsonl"}},
+    [FORMAT_FOLDED] = {"folded", {".folded"}},   [FORMAT_PPROF] = {"pprof", {".pb.gz", ".pprof"}},
+    [FORMAT_HTML] = {"html", {".html", ".htm"}}, [FORMAT_SVG] = {"svg", {".svg"}},
 };
 
 const char *format_name(enum format format)
@@ -17,12 +19,16 @@ const char *format_name(enum format format)
     return FORMATS[format].name;
 }
 
+static bool ends_with(const char *path, const char *ending)
+{
+    return ending && strlen(path) >= strlen(ending) &&
+           !strcasecmp(path + strlen(path) - strlen(ending), ending);
+}
+
 static enum format format_of_file(const char *path)
 {
     for (size_t i = 0; path && i < ARRAY_SIZE(FORMATS); i++) {
-        size_t length = strlen(path), ending = strlen(FORMATS[i].ending);
-
-        if (length >= ending && !strcmp(path + length - ending, FORMATS[i].ending))
+        if (ends_with(path, FORMATS[i].endings[0]) || ends_with(path, FORMATS[i].endings[1]))
             return i;
     }
     return FORMAT_TEXT;

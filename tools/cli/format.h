@@ -9,6 +9,7 @@ enum format {
     FORMAT_FOLDED,
     FORMAT_PPROF,
     FORMAT_HTML,
+    FORMAT_SVG,
 };
 
 /* folded is -f. Returns 0 or EXIT_USAGE. */
@@ -18,5 +19,5 @@ const char *format_name(enum format format);
 /* True for a format that is one document, which nothing can be appended to. */
 static inline bool format_is_document(enum format format)
 {
-    return format == FORMAT_PPROF || format == FORMAT_HTML;
+    return format == FORMAT_PPROF || format == FORMAT_HTML || format == FORMAT_SVG;
 }

@@ -40,6 +40,21 @@ static int with_hint(const struct option_spec *spec, int status)
     return spec->hint ? usage_error("%s; %s", error_text(), spec->hint) : status;
 }
 
+/* 0 if it is no unit of time. */
+static double seconds_in(const char *unit)
+{
+    static const struct {
+        const char *names;
+        double seconds;
+    } units[] = {{"ms", 0.001}, {"s|sec|S", 1}, {"m|min", 60}, {"h|H", 3600}};
+
+    for (size_t i = 0; i < ARRAY_SIZE(units); i++) {
+        if (options_has_choice(units[i].names, unit))
+            return units[i].seconds;
+    }
+    return 0;
+}
+
 static int read_number(const struct option_spec *spec, const char *spelling, const char *text,
                        struct number *number)
 {
@@ -47,9 +62,16 @@ static int read_number(const struct option_spec *spec, const char *spelling, con
     char *end;
     double value = strtod(text, &end);
     /* strtod() alone would also take "nan", hexadecimal and leading blanks. */
-    bool decimal = !text[strspn(text, whole ? "0123456789" : "0123456789.eE+-")];
+    bool decimal = text + strspn(text, whole ? "0123456789" : "0123456789.eE+-") == end;
+    bool is_time = strcmp(spec->value, "SECONDS") == 0 || strcmp(spec->value, "INTERVAL") == 0;
+    double unit = !*end ? 1 : is_time ? seconds_in(end) : 0;
 
-    if (!decimal || end == text || *end || value < spec->min || value > spec->max)
+    value *= unit;
+    if (is_time && !unit)
+        return with_hint(
+            spec, usage_error("%s takes seconds, or a time such as 500ms, 10s, 2m or 1h, not '%s'",
+                              spelling, text));
+    if (!decimal || end == text || !unit || value < spec->min || value > spec->max)
         return with_hint(spec,
                          usage_error("%s takes a %snumber from %.15g to %.15g, not '%s'", spelling,
                                      whole ? "whole " : "", spec->min, spec->max, text));

@@ -9,6 +9,8 @@ int profile_report_set_filter(struct profile_report *report, const struct profil
 {
     int err = profile_filter_new(rules, &report->filter);
 
+    report->tracing.filtered =
+        rules->min_share >= 0 || rules->include_count || rules->exclude_count;
     return err == -EINVAL ? EXIT_USAGE : err;
 }
 

@@ -9,6 +9,7 @@
 
 enum {
     COMM_WIDTH = 14,
+    MAX_NUMBERED_STACKS = 10000,
 };
 
 static const char *unit_name(const struct slow_options *options)
@@ -136,13 +137,25 @@ void slow_add_heading(const struct slow_options *options, struct buffer *out)
 }
 
 static void add_stacks(const struct slow_options *options, const struct slow_call *call,
-                       struct buffer *out)
+                       struct table *shown, struct buffer *out)
 {
     struct frames frames;
 
     frames.depth = 0;
     frames_add_stack(&frames, call->kernel_stack, options->stacks.style);
     frames_add_stack(&frames, call->user_stack, options->stacks.style);
+
+    size_t count = shown ? table_count(shown) : 0;
+    size_t *number = shown && frames.depth && count < MAX_NUMBERED_STACKS
+                         ? table_put(shown, frames.labels,
+                                     frames.depth * sizeof(const struct label *), sizeof(*number))
+                         : NULL;
+    if (number && *number) {
+        buffer_printf(out, "    stack %zu, as above\n", *number);
+        return;
+    }
+    if (number)
+        buffer_printf(out, "    stack %zu:\n", *number = count + 1);
     labels_add_text(frames.labels, frames.depth, out);
 }
 
@@ -157,7 +170,7 @@ static int comm_length(const char *comm)
 }
 
 void slow_add_text(const struct slow_options *options, const struct slow_call *call,
-                   struct buffer *out)
+                   struct table *shown, struct buffer *out)
 {
     const struct event_source *source = &call->source;
 
@@ -177,7 +190,7 @@ void slow_add_text(const struct slow_options *options, const struct slow_call *c
         buffer_printf(out, "%16s %s ", "?", call->function);
     add_arguments(call, out);
     buffer_add_text(out, "\n");
-    add_stacks(options, call, out);
+    add_stacks(options, call, shown, out);
 }
 
 void slow_add_running(const struct slow_options *options, const struct slow_call *call,
@@ -193,7 +206,7 @@ void slow_add_running(const struct slow_options *options, const struct slow_call
     buffer_add_text(out, call->argument_count ? ", arguments " : "");
     add_arguments(call, out);
     buffer_add_text(out, "\n");
-    add_stacks(options, call, out);
+    add_stacks(options, call, NULL, out);
 }
 
 static void add_json_stack(const char *key, const struct stack *stack, struct frame_style style,

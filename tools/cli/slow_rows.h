@@ -16,9 +16,10 @@ struct slow_options {
 int slow_argument_types(const struct slow_options *options, struct argument_types *types);
 
 void slow_add_heading(const struct slow_options *options, struct buffer *out);
-/* The row from COMM on, and its stacks. */
+/* The row from COMM on, and its stacks. Unless shown is NULL, a stack that it has is only referred
+ * to. */
 void slow_add_text(const struct slow_options *options, const struct slow_call *call,
-                   struct buffer *out);
+                   struct table *shown, struct buffer *out);
 void slow_add_running(const struct slow_options *options, const struct slow_call *call,
                       struct buffer *out);
 void slow_add_json_fields(const struct tracing *tracing, const struct slow_call *call,

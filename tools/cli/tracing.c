@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "compat/util/clock.h"
@@ -11,7 +12,11 @@
 #include "core/report/html.h"
 #include "core/report/json.h"
 #include "core/report/pprof.h"
+#include "core/report/svg.h"
 #include "tools/cli/messages.h"
+#include "tools/cli/provenance.h"
+
+#define DEFAULT_COLUMNS 80
 
 /* How long a reader that keeps reading may hold up the event loop. */
 enum {
@@ -199,18 +204,43 @@ void tracing_add_report(struct tracing *tracing, const struct run_status *status
               tracing_wall_ns(tracing, status->start_ns + status->elapsed_ns));
 }
 
+struct page_header tracing_page_header(const struct tracing *tracing,
+                                       const struct run_status *status, const char *title,
+                                       struct buffer *notes)
+{
+    struct page_header header = tracing->header;
+
+    if (status->counted)
+        buffer_printf(notes, "This counts %s.\n", status->counted);
+    summary_add_caveats(status, notes);
+    header.title = title;
+    header.notes = buffer_text(notes);
+    header.quality = provenance_quality(
+        &tracing->config, status, tracing->tool->samples ? "sampled" : "exact", tracing->filtered);
+    header.start_wall_ns = status->start_wall_ns;
+    header.elapsed_ns = status->elapsed_ns;
+    return header;
+}
+
+static size_t terminal_width(const struct tracing *tracing)
+{
+    struct winsize size;
+
+    if (tracing->format != FORMAT_TEXT || ioctl(output_fd(tracing->output), TIOCGWINSZ, &size))
+        return 0;
+    return size.ws_col ?: DEFAULT_COLUMNS;
+}
+
 int tracing_emit_profile(struct tracing *tracing, const struct run_status *status,
                          const struct profile_view *view, struct profile_legend *legend)
 {
     struct buffer notes = {0};
 
-    summary_add_caveats(status, &notes);
-    legend->notes = buffer_text(&notes);
-    legend->start_wall_ns = status->start_wall_ns;
-    legend->elapsed_ns = status->elapsed_ns;
-    int err = tracing->format == FORMAT_PPROF ? pprof_write(view, legend, &tracing->row)
-                                              : html_write_flames(view, legend, &tracing->row);
-    legend->notes = NULL;
+    legend->header = tracing_page_header(tracing, status, legend->header.title, &notes);
+    int err = (tracing->format == FORMAT_PPROF ? pprof_write
+               : tracing->format == FORMAT_SVG ? svg_write_flames
+                                               : html_write_flames)(view, legend, &tracing->row);
+    legend->header.notes = NULL;
     buffer_free(&notes);
     return err ?: tracing_emit(tracing, tracing->reported ? status->events : 0);
 }
@@ -238,6 +268,8 @@ static int on_live(void *state, const struct run_status *status)
     tracing->start_ns = status->start_ns;
     tracing->wall_offset_ns = status->start_wall_ns - status->start_ns;
     tracing->subject = describe_subject(tracing, status);
+    provenance_note(&tracing->config, status, &tracing->header);
+    tracing->columns = terminal_width(tracing);
     if (tracing->config.command)
         messages_introduce(status->pid);
     messages_say("");

@@ -10,6 +10,7 @@
 /* Each callback gets the subcommand's state, which begins with its struct tracing. */
 struct tracing_tool {
     bool lists_events;      /* as they come; otherwise it reports totals, under a status line */
+    bool samples;           /* it sees moments, and no events */
     bool announces_in_text; /* the text format has the Tracing line on stdout */
     int (*trace)(void *state, const struct run_config *config, const struct run_observer *observer);
     /* The Tracing line. Interned. */
@@ -34,7 +35,10 @@ struct tracing {
     struct output *output;
     struct buffer row; /* what tracing_emit() sends */
     uint64_t start_ns, wall_offset_ns;
-    const char *subject; /* "process 185", once tracing is live */
+    const char *subject;       /* "process 185", once tracing is live */
+    struct page_header header; /* the part that stays the same */
+    bool filtered;             /* options hide a part of the results */
+    size_t columns; /* of the terminal that the text format goes to; 0 if it goes elsewhere */
     struct summary summary;
     bool reported, concluded;
 };
@@ -93,6 +97,11 @@ void tracing_add_times(const struct tracing *tracing, uint64_t start_ns, uint64_
 /* Adds the JSON fields that say which report a row belongs to. */
 void tracing_add_report(struct tracing *tracing, const struct run_status *status,
                         enum report_kind kind);
-/* Emits a profile as pprof or HTML. legend needs its types, units and title. */
+/* The header of a page that is written now. The caveats are added to notes, which must outlive it.
+ */
+struct page_header tracing_page_header(const struct tracing *tracing,
+                                       const struct run_status *status, const char *title,
+                                       struct buffer *notes);
+/* Emits a profile as a document. legend needs its types, units and title. */
 int tracing_emit_profile(struct tracing *tracing, const struct run_status *status,
                          const struct profile_view *view, struct profile_legend *legend);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compat/proc/process.h"
+#include "compat/util/buffer.h"
 #include "compat/util/error.h"
 
 enum verdict {
@@ -10,16 +11,22 @@ enum verdict {
     VERDICT_NO,
 };
 
-struct doctor;
+struct doctor {
+    bool json;
+    size_t text_width;
+    const char *warning; /* the first since the last finding */
+    struct buffer out;
+};
+
+/* Between these two, warnings become a part of the next finding. */
+void doctor_begin(struct doctor *doctor, bool json);
+void doctor_end(struct doctor *doctor, bool passed);
 
 void doctor_find(struct doctor *doctor, const char *name, enum verdict verdict, const char *format,
                  ...) PRINTF_LIKE(4);
 /* VERDICT_NO with error_text() if err is negative; otherwise text, limited by any warning since
  * the last finding. */
 void doctor_conclude(struct doctor *doctor, const char *name, int err, const char *text);
-
-/* That warning, or NULL. */
-const char *doctor_warning(const struct doctor *doctor);
 
 void doctor_examine_host(struct doctor *doctor);
 void doctor_examine_process(struct doctor *doctor, struct process *process);

@@ -50,7 +50,8 @@ static void examine_features(struct doctor *doctor)
             add_item(&missing, feature_name(feature));
     }
     doctor_find(doctor, "features", VERDICT_OK, "%s%s",
-                missing.size ? "doing without " : "every optional one is there",
+                missing.size ? "nothing that is needed is missing; these speed-ups are absent: "
+                             : "this kernel has every speed-up",
                 buffer_text(&missing));
     buffer_free(&missing);
 }

@@ -1,40 +1,33 @@
-/* A process's part of `oldtrace doctor`: each subcommand's plan is made, and none is attached. */
+/* A process's part of `oldtrace doctor`: each subcommand is rehearsed, and no probe is placed. */
 #include "compat/util/text.h"
+#include "core/modes/modes.h"
 #include "probes/attach/probe_set.h"
-#include "probes/runtime/runtimes.h"
 #include "tools/doctor/doctor.h"
 
 struct patient {
     struct space *space;
     const struct runtime *runtime;
     struct tracee tracee;
+    /* For the subcommand at hand: */
+    pid_t pid;
+    struct run_config config;
+    struct run_observer observer;
+    struct run_status status;
 };
 
-static int check_site(struct process *process, const struct module *module, uint64_t semaphore)
+static int keep_status(void *context, const struct run_status *status)
 {
-    struct probe probe = {.kind = PROBE_USER,
-                          .name = module->path,
-                          .file_fd = elf_file_fd(module->file),
-                          .semaphore_address = semaphore ? module->bias + semaphore : 0};
-
-    return probe_check(process, &probe);
+    ((struct patient *)context)->status = *status;
+    return 0;
 }
 
-/* Finishes with a plan that gave err. */
-static void conclude(struct doctor *doctor, struct patient *patient, const char *name, int err,
-                     struct plan *plan, const char *text)
+static void conclude(struct doctor *doctor, const struct patient *patient, const char *name,
+                     int err, const char *text)
 {
-    const struct site *site = plan->sites;
+    size_t count = patient->status.planned_sites;
 
-    if (!err && plan->count && site_is_user(site))
-        err = check_site(patient->tracee.process, &site->at.module, site->at.semaphore);
-    doctor_conclude(
-        doctor, name, err,
-        text_format("%s (%zu probe%s)", text, plan->count, plan->count == 1 ? "" : "s"));
-    plan_clear(plan);
-    if (patient->runtime->release)
-        patient->runtime->release(&patient->tracee);
-    patient->tracee.state = NULL;
+    doctor_conclude(doctor, name, err,
+                    text_format("%s (%zu probe%s)", text, count, count == 1 ? "" : "s"));
 }
 
 static const char *language(const struct patient *patient)
@@ -42,38 +35,36 @@ static const char *language(const struct patient *patient)
     return patient->runtime == runtime_of_native_code() ? "native code" : patient->runtime->name;
 }
 
+static void examine_profile(struct doctor *doctor, const struct patient *patient)
+{
+    space_prepare(patient->space);
+    doctor_conclude(doctor, "profile", 0, "`profile` and `stacks` need no probes");
+}
+
 static void examine_gc(struct doctor *doctor, struct patient *patient)
 {
-    struct plan plan = {0};
     int err = patient->runtime->plan_gc
-                  ? patient->runtime->plan_gc(&patient->tracee, &plan)
+                  ? trace_gc(&patient->config, &(struct gc_trace){0}, &patient->observer)
                   : error_set(ENOTSUP, "%s has no collections to trace; try `slow` or `alloc`",
                               language(patient));
 
-    conclude(doctor, patient, "gc", err, &plan, "every collection");
+    conclude(doctor, patient, "gc", err, "every collection");
 }
 
 static void examine_calls(struct doctor *doctor, struct patient *patient)
 {
-    struct plan plan = {0};
-
     if (!patient->runtime->plan_calls) {
         doctor_find(doctor, "calls", VERDICT_LIMITED,
-                    "%s has no method probes; name functions with --func, or use --usdt or -S",
+                    "%s has no methods to count; name functions with --func, or use --usdt or -S",
                     language(patient));
         return;
     }
-    int err = patient->runtime->plan_calls(&patient->tracee, false, &plan);
-    const char *warning = doctor_warning(doctor);
-    conclude(doctor, patient, "calls", err, &plan, "methods are counted");
-    if (err)
-        return;
-    /* A runtime warns only once, and what silences the counts silences the times too. */
-    if (warning)
-        log_warning("%s", warning);
-    conclude(doctor, patient, "calls -L",
-             patient->runtime->plan_calls(&patient->tracee, true, &plan), &plan,
-             "methods are timed");
+    for (int timed = 0, err = 0; !err && timed <= 1; timed++) {
+        err = trace_calls(&patient->config, &(struct calls_trace){.language = true, .timed = timed},
+                          &patient->observer);
+        conclude(doctor, patient, timed ? "calls -L" : "calls", err,
+                 timed ? "methods are timed" : "methods are counted");
+    }
 }
 
 static void examine_slow(struct doctor *doctor, struct patient *patient)
@@ -87,7 +78,10 @@ static void examine_slow(struct doctor *doctor, struct patient *patient)
         functions += count;
         files += count > 0;
     }
-    int err = functions ? check_site(process, &patient->tracee.module, 0)
+    const struct probe probe = {.kind = PROBE_USER,
+                                .name = patient->tracee.module.path,
+                                .file_fd = elf_file_fd(patient->tracee.module.file)};
+    int err = functions ? probe_check(process, &probe)
                         : error_set(ENOENT, "its files are stripped of every function's name; give "
                                             "their debug files with --debug-dir");
     doctor_conclude(doctor, "slow", err,
@@ -95,22 +89,24 @@ static void examine_slow(struct doctor *doctor, struct patient *patient)
                                 functions, files, process_pid(process)));
 }
 
-static void examine_alloc(struct doctor *doctor, struct patient *patient)
+static void ignore_report(void *context)
 {
-    struct alloc_request request = {0};
-    struct alloc_method method = {0};
-    struct plan plan = {0};
-    int err = 0;
+    (void)context;
+}
 
-    if (!patient->runtime->plan_alloc) {
-        patient->runtime = runtime_of_native_code();
-        err = runtime_find(patient->space, &patient->runtime, &patient->tracee);
-    }
-    if (!err)
-        err = patient->runtime->plan_alloc(&patient->tracee, &request, &method, &plan);
-    conclude(doctor, patient, "alloc", err, &plan,
-             text_format("allocations of %s%s%s", language(patient), method.how ? ", " : "",
-                         method.how ?: ""));
+static void examine_alloc(struct doctor *doctor, struct patient *patient, bool live)
+{
+    int err = trace_alloc(&patient->config,
+                          &(struct alloc_trace){.begin_live = live ? ignore_report : NULL},
+                          &patient->observer);
+    const char *what = patient->status.counted
+                           ?: live ? "the blocks that are not freed"
+                                   : "allocations";
+
+    conclude(doctor, patient, live ? "alloc --live" : "alloc", err,
+             err || patient->status.counted
+                 ? what
+                 : text_format("%s, estimated %s", what, patient->status.estimate));
 }
 
 static int open_patient(struct process *process, struct patient *patient)
@@ -141,15 +137,20 @@ static const char *describe(struct process *process, const struct patient *patie
 
 void doctor_examine_process(struct doctor *doctor, struct process *process)
 {
-    struct patient patient = {0};
+    struct patient patient = {
+        .pid = process_pid(process),
+        .config = {.pids = &patient.pid, .pid_count = 1, .dry_run = true, .output_fd = -1},
+        .observer = {&patient, keep_status}};
     int err = open_patient(process, &patient);
 
     doctor_conclude(doctor, "process", err, err ? NULL : describe(process, &patient));
     if (!err) {
+        examine_profile(doctor, &patient);
         examine_gc(doctor, &patient);
         examine_calls(doctor, &patient);
         examine_slow(doctor, &patient);
-        examine_alloc(doctor, &patient);
+        examine_alloc(doctor, &patient, false);
+        examine_alloc(doctor, &patient, true);
     }
     space_close(patient.space);
 }

@@ -1,12 +1,12 @@
-/* global byId, data, graph, append, spell, clockTime, searchTest, freshPen, showTip, startPage */
+/* global byId, data, graph, append, spell, clockTime, searchTest, showStatus, freshPen */
+/* global showTip, themeColour, view, step, startPage */
 const [LEFT, RIGHT, TOP, BOTTOM, HEIGHT] = [64, 24, 10, 24, 320];
-const COLOURS = ["#1f6feb", "#d9480f"];
+const COLOURS = ["#2f81f7", "#e8590c"];
 const NS = "nanoseconds";
 const pauses = data.rows.map(([start, length, other, text, process]) =>
   ({ start, length, other, text: process ? `${process}: ${text}` : text }));
 const whole = [0, Math.max(data.elapsed_ns, 1)];
 let [from, to] = whole;
-let chosen = pauses; // those that pass the filter
 let columns = []; // for each pixel column, the longest pause that begins in it
 let dragStart = null;
 
@@ -24,9 +24,9 @@ function drawAxes(pen, ceiling, yOf) {
   const lengthStep = tickStep(ceiling, 6);
   pen.textAlign = "right";
   for (let length = 0; length <= ceiling; length += lengthStep) {
-    pen.fillStyle = "#d8dee4";
+    pen.fillStyle = themeColour("line");
     pen.fillRect(LEFT, Math.round(yOf(length)), plotWidth(), 1);
-    pen.fillStyle = "#57606a";
+    pen.fillStyle = themeColour("quiet");
     pen.fillText(spell(length, NS), LEFT - 6, yOf(length));
   }
   const timeStep = tickStep(to - from, Math.max(plotWidth() / 110, 1));
@@ -47,6 +47,10 @@ function fillTable(id, rows) {
 }
 
 function draw() {
+  const test = searchTest();
+  const chosen = test ? pauses.filter((pause) => test(pause.text)) : pauses;
+  const range = view.range.split("-").map(Number);
+  [from, to] = range[1] > range[0] ? range : whole;
   const visible = chosen.filter((pause) => pause.start <= to && pause.start + pause.length >= from);
   const longest = [...visible].sort((a, b) => b.length - a.length);
   const ceiling = Math.max(longest[0]?.length ?? 0, 1000) * 1.05;
@@ -67,9 +71,7 @@ function draw() {
   }
   fillTable("longest", longest.slice(0, 10).map((pause) =>
     [clockTime(pause.start).slice(11), spell(pause.length, NS), pause.text]));
-  byId("status").textContent =
-    `${spell(visible.length, "count")} row${visible.length === 1 ? "" : "s"} in view`;
-  byId("reset").disabled = from === whole[0] && to === whole[1];
+  showStatus(`${spell(visible.length, "count")} row${visible.length === 1 ? "" : "s"} in view`);
 }
 
 function fillHistogram() {
@@ -86,7 +88,7 @@ function fillHistogram() {
     [`${spell(low, NS)} – ${spell(low * 2 || 2, NS)}`, spell(sum, "count"), ""]));
   ranges.forEach(({ counts }, row) => counts.forEach((count, kind) => {
     const bar = append(cells[row][2], "span", "", `key ${kind ? "other" : "gc"}`);
-    Object.assign(bar.style, { margin: 0, width: `${Math.ceil((240 * count) / tallest)}px` });
+    Object.assign(bar.style, { margin: 0, width: `${Math.ceil((140 * count) / tallest)}px` });
   }));
 }
 
@@ -97,40 +99,48 @@ function pauseNear(x) {
   return [...near, ...under].sort((a, b) => b.length - a.length)[0];
 }
 
-function zoom(range) {
-  [from, to] = range;
-  draw();
+function zoom(start, end) {
+  const length = Math.round(Math.min(Math.max(end - start, 1000), whole[1]));
+  const first = Math.round(Math.min(Math.max(start, 0), whole[1] - length));
+  step({ range: length === whole[1] ? "" : `${first}-${first + length}` });
 }
 
-function search() {
-  const test = searchTest();
-  chosen = test ? pauses.filter((pause) => test(pause.text)) : pauses;
-  draw();
-}
-
+const describe = (pause) =>
+  (pause ? `${pause.text}\n${spell(pause.length, NS)} at ${clockTime(pause.start)} UTC` : "");
 const pointerX = (event) => Math.round(event.clientX - graph.getBoundingClientRect().left);
-graph.addEventListener("mousedown", (event) => {
-  event.preventDefault();
+
+function endDrag() {
+  dragStart = null;
+  graph.style.background = "";
+}
+
+graph.addEventListener("pointerdown", (event) => {
+  graph.setPointerCapture(event.pointerId);
   dragStart = pointerX(event);
 });
-graph.addEventListener("mousemove", (event) => {
+graph.addEventListener("pointermove", (event) => {
   const x = pointerX(event);
-  const pause = dragStart === null && pauseNear(x);
-  showTip(event, pause
-    ? `${pause.text}\n${spell(pause.length, NS)} at ${clockTime(pause.start)} UTC` : "");
+  showTip(event, describe(dragStart === null && pauseNear(x)));
   if (dragStart === null) return;
-  const shade = "#1f6feb22";
+  const shade = "#2f81f744";
   const [low, high] = [Math.min(x, dragStart), Math.max(x, dragStart)];
   graph.style.background =
     `linear-gradient(90deg, #0000 ${low}px, ${shade} ${low}px ${high}px, #0000 ${high}px)`;
 });
-addEventListener("mouseup", (event) => {
-  const ends = [dragStart, pointerX(event)];
-  dragStart = null;
-  graph.style.background = "";
-  if (ends[0] === null || Math.abs(ends[0] - ends[1]) < 4) return;
-  const range = ends.map(timeAt).sort((a, b) => a - b);
-  if (range[1] - range[0] >= 1000) zoom(range);
+graph.addEventListener("pointercancel", endDrag);
+graph.addEventListener("pointerup", (event) => {
+  const ends = [dragStart ?? pointerX(event), pointerX(event)].sort((a, b) => a - b);
+  endDrag();
+  if (ends[1] - ends[0] >= 4) zoom(...ends.map(timeAt));
+  else byId("detail").textContent = describe(pauseNear(ends[0])).replace("\n", "; ");
+});
+graph.addEventListener("keydown", (event) => {
+  // How far each end moves, in quarters of the view.
+  const moves = { ArrowLeft: [-1, -1], ArrowRight: [1, 1], "+": [1, -1], "=": [1, -1], "-": [-2, 2] };
+  const [move, quarter] = [moves[event.key], (to - from) / 4];
+  if (!move || event.ctrlKey || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  zoom(from + move[0] * quarter, to + move[1] * quarter);
 });
 fillHistogram();
-startPage({ draw, search, reset: () => zoom(whole) });
+startPage({ draw, steps: ["range"], settings: [] });

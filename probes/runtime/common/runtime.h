@@ -33,6 +33,7 @@ struct pause {
     const char *description; /* valid only during the call */
     bool shown, counted;
     bool all_pauses_only; /* shown only with --all-pauses */
+    bool changes_nothing; /* a row for a memory pool that stayed as it was */
     const char *reason;   /* why the world was stopped, or NULL */
     uint64_t to_stop_ns;  /* with a reason: how long the threads took to stop */
 };

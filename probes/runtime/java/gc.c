@@ -116,6 +116,7 @@ static void show(const struct java_row *row, const struct pause_sink *sink)
     struct pause pause = pause_between(row->start_ns, row->end_ns, row->description);
 
     pause.counted = false;
+    pause.changes_nothing = row->changes_nothing;
     sink->pause(sink->context, &pause);
 }
 
@@ -148,7 +149,8 @@ static void begin_operation(struct tracee *tracee, struct java_safepoint *safepo
     safepoint->collects |= collects;
     if (collects && safepoint->row_count < JAVA_MAX_ROWS) {
         safepoint->open_row = safepoint->row_count++;
-        safepoint->rows[safepoint->open_row] = (struct java_row){hit->time_ns, 0, "GC pause"};
+        safepoint->rows[safepoint->open_row] =
+            (struct java_row){.start_ns = hit->time_ns, .description = "GC pause"};
     }
 }
 

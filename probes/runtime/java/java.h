@@ -46,6 +46,7 @@ struct java_thread_offsets {
 struct java_row {
     uint64_t start_ns, end_ns;
     char description[JAVA_MAX_DESCRIPTION];
+    bool changes_nothing;
 };
 
 struct java_safepoint {

@@ -161,7 +161,9 @@ static bool note_usage(struct java_state *state, struct usage_key key, bool afte
         *before = now;
         return false;
     }
-    *row = (struct java_row){.start_ns = before->time_ns, .end_ns = now.time_ns};
+    *row = (struct java_row){.start_ns = before->time_ns,
+                             .end_ns = now.time_ns,
+                             .changes_nothing = before->used == now.used && before->max == now.max};
     snprintf(row->description, sizeof(row->description),
              "%.32s %.32s used=%" PRId64 "->%" PRId64 " max=%" PRId64 "->%" PRId64, key.manager,
              key.pool, before->used, now.used, before->max, now.max);

@@ -67,10 +67,9 @@ static void keep_callers_in(const struct module *caller, struct site *site)
         filter_range(return_address, caller->bias + start + size, caller->bias + start - 1);
 }
 
-int native_plan_mappings(const struct tracee *tracee, bool live, struct plan *plan)
+static int plan_module(const struct tracee *tracee, const struct module *libc, bool live,
+                       struct plan *plan)
 {
-    const struct module *libc =
-        space_find_module(tracee->space, "c") ?: space_module(tracee->space, 0);
     const struct symbol *map =
         elf_file_symbol(libc->file, "mmap") ?: elf_file_symbol(libc->file, "mmap64");
     const struct symbol *unmap = elf_file_symbol(libc->file, "munmap"),
@@ -88,6 +87,19 @@ int native_plan_mappings(const struct tracee *tracee, bool live, struct plan *pl
     if (err || !remap)
         return err;
     return plan_unmapper(plan, libc, remap) ?: plan_mapper(plan, libc, remap, false) ?: function_plan_results(plan, tracee->space, libc, remap, false);
+}
+
+/* tcmalloc, for one, has an mmap of its own. A static program has it without exporting it. */
+int native_plan_mappings(const struct tracee *tracee, bool live, struct plan *plan)
+{
+    const struct module *module;
+    int err = 0;
+
+    for (size_t i = 0; !err && (module = space_module(tracee->space, i)); i++) {
+        if (i == 0 || elf_file_export(module->file, "munmap"))
+            err = plan_module(tracee, module, live, plan);
+    }
+    return err;
 }
 
 int native_plan_below_pools(struct tracee *tracee, const struct alloc_request *request,

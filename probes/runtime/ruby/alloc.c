@@ -26,6 +26,7 @@ enum {
     SIZED_SLOTS_SINCE = 302,
     /* Until then the collector's own file makes instances, and inlines its allocator there. */
     INSTANCES_IN_GC_BEFORE = 304,
+    CLASS_EXTENSION = 24, /* a pointer to the rest of a class, while slots are too small for it */
     CLASS_WORDS = 20,
     OBJECT_HEADER_BYTES = 16,
     MAX_CLASSES_KNOWN = 65536,
@@ -64,7 +65,7 @@ static struct signature signature_of(int class, int size)
     return (struct signature){size, NO_ARGUMENT, .bytes = RUBY_SLOT_BYTES, .kind = class + 1};
 }
 
-/* Ruby 3.3 does not export it, but it is the only code that BasicObject's class points to. */
+/* Not every build exports it, but it is the only code that BasicObject's class points to. */
 static int find_instance_allocator(const struct tracee *tracee, const struct ruby_vm *vm,
                                    struct symbol *function)
 {
@@ -75,6 +76,8 @@ static int find_instance_allocator(const struct tracee *tracee, const struct rub
     function->address = exported ? exported->address : 0;
     if (!exported)
         script_read_variable(tracee, "rb_cBasicObject", &class, sizeof(class));
+    if (class && vm->release->version < SIZED_SLOTS_SINCE)
+        class = ruby_word(vm, class + CLASS_EXTENSION);
     for (int i = 0; class && !function->address && i < CLASS_WORDS; i++) {
         uint64_t address = ruby_word(vm, class + i * sizeof(class)) - module->bias;
 

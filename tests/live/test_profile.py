@@ -1,0 +1,171 @@
+"""profile on every runtime, against programs whose time is known to divide three to one."""
+
+import re
+
+import pytest
+
+import go_builds
+import java
+from cli_work import memory_kib
+from harness import fixture, tool
+from releases import conda, releases, start
+from samples import assert_three_to_one, assert_whole, function_of, profile, under
+from subject import code_of
+
+
+def threads(lab, *scenarios, build="O2"):
+    return lab.start(fixture(f"profile/threads-{build}"), *scenarios)
+
+
+@pytest.mark.parametrize("build", ["O2", pytest.param("O0", marks=pytest.mark.once)])
+def test_native_code(lab, build):
+    result = profile(lab, threads(lab, "split", build=build))
+    assert_three_to_one(result)
+    assert_whole(result)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("release", releases("python", "ruby", "php", "node"))
+def test_scripts(lab, release):
+    result = profile(lab, start(lab, release, "split"))
+    assert_three_to_one(result)
+    assert_whole(result)
+    assert not re.search("_PyEval_|vm_exec|execute_ex|Builtins_", result.stdout)
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("release", ["python", "ruby", "php", "node"])
+def test_scripts_without_bpf_on_the_timer(lab, release):
+    assert_three_to_one(profile(lab, start(lab, release, "split"), "--as-kernel=4.5"))
+
+
+PHP_JIT = ["-dzend_extension=opcache", "-dopcache.enable_cli=1", "-dopcache.jit_buffer_size=8M"]
+JITS = [
+    ("php", [*PHP_JIT, "-dopcache.jit=tracing"], {}),
+    ("php", [*PHP_JIT, "-dopcache.jit=function"], {}),
+    ("node", ["--jitless"], {}),
+    pytest.param("ruby-4.0", ["--yjit"], {}, marks=conda("", True).marks),
+    pytest.param("python-3.14", [], {"PYTHON_JIT": "1"}, marks=conda("", True).marks),
+]
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+@pytest.mark.parametrize("release, options, env", JITS)
+def test_scripts_under_their_jit(lab, release, options, env):
+    result = profile(lab, start(lab, release, "split", options=options, env=env))
+    assert_three_to_one(result)
+    assert_whole(result)
+
+
+@pytest.mark.once
+@java.each_jdk_from_8
+def test_java(lab, jdk):
+    target = java.start(lab, "-Xbatch", jdk=jdk)
+    target.go("split")
+    result = profile(lab, target, "--threads", "-i", "Split")
+    assert_three_to_one(result)
+    assert all("java/lang/Thread.run" in stack for stack in result.folded())
+
+
+@go_builds.builds(["debian-stripped", "1.16-stripped", "1.26-cgopie"], go_builds.LONG)
+def test_go(lab, build):
+    target = lab.start(go_builds.program(build))
+    target.send("split 100000")
+    result = profile(lab, target)
+    assert_three_to_one(result)
+    assert_whole(result)
+
+
+@pytest.mark.host_only
+@go_builds.builds(["debian-cgo", "1.26-cgopie"], go_builds.LONG)
+def test_go_samples_land_anywhere(lab, build):
+    target = lab.start(go_builds.program(build))
+    target.send("churn 100000")
+    result = profile(lab, target, "-F", 4999)
+    assert_whole(result)
+    assert all(under(result, chore) for chore in ("choreAllocate", "choreClock", "choreSignal"))
+
+
+@pytest.mark.host_only
+def test_native_samples_land_anywhere(lab):
+    result = profile(lab, threads(lab, "anywhere"), "-F", 4999)
+    assert under(result, "anywhere") >= 0.99 * result.folded_total()
+    assert under(result, "clock_gettime") and under(result, "raise")
+
+
+def test_wall_time_counts_threads_that_were_asleep_before(lab):
+    target = threads(lab, "naps", "deadlock")
+    result = lab.run("profile", "--wall", "-f", "-d", "1.2", target.pid)
+    assert under(result, "long_nap") / under(result, "naps") == pytest.approx(0.75, abs=0.1)
+    stuck = {stack[-1] for stack in result.folded() if "debit" in stack}
+    assert stuck == {"[waiting: futex]"}
+    assert under(result, "debit") == pytest.approx(2 * under(result, "naps"), rel=0.1)
+
+
+def test_the_target_is_not_stopped_signalled_or_changed(lab):
+    target = threads(lab, "spin", 3)
+    lab.run("profile", "--wall", "-d", "0.3", target.pid)
+    lab.run("stacks", target.pid)
+    assert target.go() == "0", "a stop would have interrupted epoll_wait"
+    subject = lab.start(fixture("host/subject"))
+    before = code_of(subject)
+    lab.trace("profile", subject.pid)
+    assert code_of(subject) == before
+
+
+def test_children_and_short_lived_threads(lab):
+    result = profile(lab, threads(lab, "fork", "requests"), "--children")
+    assert under(result, "request") >= 0.5 * result.folded_total()
+
+
+@pytest.mark.once
+def test_the_table_ends_with_the_largest_and_its_stack(lab):
+    lines = lab.run("profile", "-d", "0.5", "-T", "2", threads(lab, "spin").pid).lines
+    assert lines[0].split() == ["SELF%", "TOTAL%", "FUNCTION"]
+    rows = [line.split() for line in lines if re.match(r" +\d+\.\d ", line)]
+    assert len(rows) <= 2 and rows[-1][2] == "spin" and float(rows[-1][0]) > 90
+    assert "start_thread" in [line.strip() for line in lines[len(rows) :]]
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+def test_pprof_has_files_and_lines(lab, tmp_path):
+    lab.run("profile", "-d", "0.5", "-o", tmp_path / "cpu.PPROF", start(lab, "python", "split").pid)
+    top = lab.output(tool("go"), "tool", "pprof", "-top", "-lines", tmp_path / "cpu.PPROF")
+    assert "Type: cpu" in top and re.search(r"heavy \S+/split.py:10$", top, re.MULTILINE)
+
+
+@pytest.mark.once
+def test_deep_and_huge_stacks_are_whole_or_marked(lab):
+    stacks = profile(lab, threads(lab, "deep", "huge")).folded()
+    assert all(stack[1] == "[truncated]" or "start_thread" in stack for stack in stacks)
+    assert {stack[-1] for stack in stacks} >= {"spin"}
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+def test_five_thousand_threads_take_bounded_memory(lab):
+    tracer = lab.trace(
+        "profile", "--wall", "-f", "--interval", "0.3", threads(lab, 5000, "split").pid
+    )
+    for _ in range(3):
+        tracer.expect("^Interval")
+    assert memory_kib(tracer.pid) < 100 << 10
+    result = tracer.stop()
+    assert under(result, "idle") / under(result, "split") == pytest.approx(5000, rel=0.1)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("release", ["python", "ruby", "php", "node"])
+def test_a_target_that_dies_keeps_its_names(lab, release):
+    target = start(lab, release, "split")
+    tracer = lab.trace("profile", "-f", "--interval", "0.2", target.pid)
+    tracer.expect("heavy")
+    target.kill()
+    assert any("heavy" in map(function_of, stack) for stack in tracer.wait().folded())
+
+
+@pytest.mark.once
+def test_an_idle_target_points_to_wall_time(lab):
+    assert "--wall" in lab.run("profile", "-d", "0.1", threads(lab).pid).stderr
