@@ -156,6 +156,7 @@ test-all: $(LIVE_NEEDS) $(GUESTS:%=$(CACHE)/kernels/vmlinuz-%)
 		test-unit test-sanitized test-fuzz $(ALSO)
 
 test-long: setup
+	@tools/dev/setup long
 	+@$(TALLY) test-all SUITE=all GUESTS='5.10 6.1 6.12'
 
 .PHONY: setup test test-all test-long

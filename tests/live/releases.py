@@ -12,6 +12,7 @@ CONDA = {
     "node": "18 20 22 24 25 26".split(),
 }
 OPTIONS = {"python": ["-S", "-B"], "ruby": ["--disable-gems"], "php": ["-n"], "node": []}
+PHP_JIT = ["-dzend_extension=opcache", "-dopcache.enable_cli=1", "-dopcache.jit_buffer_size=8M"]
 ENDINGS = {"python": "py", "ruby": "rb", "php": "php", "node": "js"}
 
 

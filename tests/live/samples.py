@@ -2,12 +2,10 @@
 
 import math
 import re
-import signal
-import time
 
 import pytest
 
-from harness import IN_GUEST, scaled
+from harness import IN_GUEST, wait_until
 
 # An emulated CPU has no time left for the target at a higher rate.
 HZ = 99 if IN_GUEST else 997
@@ -27,18 +25,11 @@ def under(result, function):
 
 def profile(lab, target, *options):
     """Goes on until there are enough samples, however busy the machine is."""
-    tracer = lab.trace("profile", "-f", "-F", HZ, *options, "-p", target.pid)
-    deadline = time.monotonic() + scaled(60)
-    while time.monotonic() < deadline:
-        time.sleep(1 if IN_GUEST else 0.35)
-        tracer.signal(signal.SIGUSR1)
-        if int(tracer.expect(r"^\d+ events? in").split()[0]) >= ENOUGH:
-            break
-    before = len(tracer.stdout.data)
-    result = tracer.stop()
-    # The last report has all the samples of those before it.
-    result.raw = result.raw[before:]
-    return result
+    tracer = lab.trace("profile", "-f", "-F", HZ, "--interval", 0.1, *options, "-p", target.pid)
+    wait_until(
+        lambda: sum(map(int, re.findall(r" (\d+)\n", tracer.stdout.text))) >= ENOUGH, "samples", 20
+    )
+    return tracer.stop()
 
 
 def assert_three_to_one(result, first="heavy", second="light"):

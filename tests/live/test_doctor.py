@@ -4,10 +4,13 @@ import os
 
 import pytest
 
-from harness import KERNEL, PYTHON, tool, tracefs_probes
+import java
+import releases
+from harness import KERNEL, PYTHON, fixture, tool, tracefs_probes
 from subject import after_mounting, checks, program, semaphore
 
 SCREEN_LINES = 24
+COMMANDS = "profile", "gc", "calls", "calls -L", "alloc", "alloc --live"
 WAIT = "print('ready', flush=True); input()"
 
 
@@ -76,9 +79,8 @@ def test_native_process(lab):
 def test_python_process(lab):
     target = lab.start(PYTHON, "-c", WAIT)
     status, found = verdicts(lab, target)
-    assert {"gc": "ok", "calls": "ok", "calls -L": "no", "alloc": "ok"}.items() <= status.items()
-    assert "python" in found["process"]["detail"]
-    assert "leave out -L" in found["calls -L"]["detail"]
+    assert all(status[name] == "ok" for name in COMMANDS)
+    assert "python" in found["process"]["detail"] and "from malloc" in found["alloc"]["detail"]
 
     status, found = verdicts(
         lab, target, prefix=after_mounting("mount -o remount,bind,ro /proc"), status=None
@@ -86,16 +88,28 @@ def test_python_process(lab):
     assert status["gc"] == ("ok" if lab.kernel >= (4, 20) else "no")
 
 
+TARGETS = {
+    "go": lambda lab: lab.start(fixture("go/workload-debian-stripped")),
+    "java": java.start,
+    "moved code": lambda lab: lab.start(fixture("code/altered"), "move"),
+    "node": lambda lab: releases.start(lab, "node", "memory"),
+    "perl": lambda lab: lab.start(tool("perl"), fixture("script/work.pl")),
+    "php": lambda lab: releases.start(lab, "php", "calls"),
+    "php with its JIT": lambda lab: releases.start(lab, "php", "calls", options=releases.PHP_JIT),
+    "ruby": lambda lab: releases.start(lab, "ruby", "calls"),
+}
+
+
 @pytest.mark.once
-@pytest.mark.parametrize("switch, expected", [("0", "limited"), ("1", "ok")])
 @pytest.mark.host_only
-def test_php_and_its_switch(lab, switch, expected):
-    code = 'echo "ready\n"; fgets(STDIN);'
-    status, found = verdicts(
-        lab, lab.start(tool("php"), "-r", code, env={"USE_ZEND_DTRACE": switch})
-    )
-    assert status["calls"] == status["calls -L"] == expected
-    assert ("USE_ZEND_DTRACE=1" in found["calls"]["detail"]) == (expected == "limited")
+@pytest.mark.parametrize("kind", TARGETS)
+def test_it_predicts_what_each_run_does(lab, kind):
+    target = TARGETS[kind](lab)
+    status, found = verdicts(lab, target)
+    for name in {*COMMANDS} & {*status}:
+        result = lab.run(*name.split(), "-d", "0.01", target.pid, status=None)
+        refused = status[name] == "no" or "has no methods" in found[name]["detail"]
+        assert result.status == refused, (name, found[name], result.stderr)
 
 
 @pytest.mark.once

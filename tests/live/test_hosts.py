@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import IN_GUEST, KERNEL, OLDTRACE, fixture, tool, wait_until
+from harness import OLDTRACE, IN_GUEST, KERNEL, OLDTRACE, fixture, tool, wait_until
 from subject import (
     MOUNT_TRACEFS,
     STEPS,
@@ -232,7 +232,10 @@ def test_too_few_descriptors(lab, target):
 @pytest.mark.host_only
 def test_read_only_and_noexec_tmp(lab, target):
     prefix = after_mounting("mount -t tmpfs -o ro,noexec none /tmp")
-    assert count_steps(lab, target, prefix=prefix)[0] == BOTH
+    # The checkout may be under /tmp itself.
+    with OLDTRACE.open("rb") as file:
+        hidden = {"program": f"/proc/self/fd/{file.fileno()}", "pass_fds": [file.fileno()]}
+        assert count_steps(lab, target, prefix=prefix, **hidden)[0] == BOTH
 
 
 @pytest.mark.parametrize(

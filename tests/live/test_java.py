@@ -191,17 +191,28 @@ def test_exceptions_through_inlined_methods_leave_the_callers_timed(lab):
 
 @pytest.mark.once
 @pytest.mark.host_only
-def test_missing_flags_are_named_at_once(lab):
+def test_a_missing_flag_is_refused_with_a_command_that_works(lab):
     target = start(lab)
-    for arguments, flag in (
-        (["calls", target.pid], "DTraceMethodProbes"),
-        (["alloc", "-s", 1, "-p", target.pid], "DTraceAllocProbes"),
-        (["calls", "--", *command()], "DTraceMethodProbes"),
+    for arguments, flag, other in (
+        (["calls", target.pid], "DTraceMethodProbes", "oldtrace profile"),
+        (["alloc", "-s", 1, "-p", target.pid], "DTraceAllocProbes", "oldtrace alloc"),
+        (["calls", "--", *command()], "DTraceMethodProbes", "oldtrace profile"),
     ):
-        tracer = lab.launch(*arguments)
-        tracer.expect(rf"-XX:\+{flag}")
-        assert tracer.alive
-        tracer.close_stdin()
+        error = lab.run(*arguments, status=1).stderr
+        assert f"-XX:+{flag}" in error and other in error
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+@each_jdk
+def test_the_collector_s_cpu_time_agrees_with_the_jvm(lab, jdk):
+    target = start(lab, "-XX:+UseSerialGC", jdk=jdk)
+    tracer = lab.trace("gc", "--format", "json", target.pid)
+    own_ns = int(target.go("mark 10")) * 1e6
+    summary = tracer.stop().summary()
+    # The JVM gives the wall time of its one collector thread, which a busy machine stretches.
+    assert 0.3 * own_ns <= summary["collector_cpu_ns"] <= 1.15 * own_ns
+    assert summary["collector_cpu_ns"] < summary["cpu_ns"]
 
 
 @pytest.mark.once

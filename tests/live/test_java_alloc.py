@@ -1,7 +1,9 @@
 """Java's allocations and stacks, checked against the fixture's own counts."""
 
+import math
 import re
 import signal
+import statistics
 from pathlib import Path
 
 import pytest
@@ -229,3 +231,44 @@ def test_slow_calls_have_java_frames(lab, jdk, warm):
         at = row.stack.index("java/io/File.canRead")
         assert row.stack[at + 1 : at + 5] == callers
         assert "JavaMain" in row.stack[at + 5 :]
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+@each_jdk
+def test_threads_that_exit_soon_keep_their_bytes(lab, jdk):
+    target = start(lab, jdk=jdk, heap=None)
+    tracer = lab.trace("alloc", "-p", target.pid, "-f", "--bytes")
+    target.go("requests 2000")
+    assert tracer.stop().folded_total() == pytest.approx(2000 * 43_200, rel=0.05)
+
+
+@pytest.mark.long
+@pytest.mark.conda
+@pytest.mark.host_only
+def test_compact_object_headers(lab):
+    target = start(lab, *SMALL_TLABS, "-XX:+UseCompactObjectHeaders", jdk="25")
+    check_estimate(lab, target, 1000)
+
+
+@pytest.mark.long
+@pytest.mark.once
+@pytest.mark.host_only
+def test_the_intervals_hold_the_truth(lab):
+    target = start(lab, heap="-Xmx256m")
+    ratios, held = [], []
+    for _ in range(20):
+        tracer = lab.trace("alloc", "-p", target.pid, "--format", "json")
+        counts = map(int, target.go("mix 1000").split())
+        rows = tracer.stop().json("alloc")
+        for (_, size, methods), count in zip(SITES, counts):
+            own = [row for row in rows if f"fixture/Allocations.{methods[0]}" in row["stack"]]
+            found = sum(row["bytes"] for row in own)
+            ratios.append(found / (count * size))
+            held.append(
+                abs(found - count * size) <= math.hypot(*(row["bytes_error"] for row in own))
+            )
+    assert sum(held) >= 0.87 * len(held)
+    assert [statistics.mean(ratios[site::4]) for site in range(4)] == pytest.approx(
+        [1] * 4, abs=0.05
+    )

@@ -297,3 +297,12 @@ def test_a_thousand_probes(lab):
     assert counts == {f"spread_{number}": 1 for number in range(1000, 2000)}
     target.go("spread")
     target.finish()
+
+
+@pytest.mark.once
+def test_a_run_whose_removal_would_take_minutes_is_refused_beforehand(lab):
+    target = lab.start(program())
+    before = code_of(target)
+    words = "slow", "--as-kernel=4.5", "-d1", "-p", target.pid, f"{program()}:spread_*", "c:*cpy*"
+    error = lab.run(*words, status=1).stderr
+    assert "to remove" in error and "narrow" in error and code_of(target) == before

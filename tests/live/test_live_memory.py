@@ -111,7 +111,13 @@ def test_a_sample_that_outgrows_its_map_is_thinned_without_bias(lab):
         "--bounding-set=-ipc_lock,-sys_resource",
     ]
     tracer = lab.trace(
-        "alloc", "--live", "--format", "json", "--max-overhead", "100", target.pid, prefix=limited
+        "alloc",
+        "--as-kernel=4.5",
+        "--live",
+        "--format=json",
+        "--max-overhead=100",
+        target.pid,
+        prefix=limited,
     )
     target.go()
     result = tracer.stop()

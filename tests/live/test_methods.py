@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from releases import conda, language_of, program, releases, script, start, watch
+from releases import PHP_JIT, conda, language_of, program, releases, script, start, watch
 
 EVERY = releases("python", "ruby", "php")
 DEBIAN = ["python", "ruby", "php"]
@@ -98,7 +98,7 @@ def test_a_stripped_interpreter_counts_the_same(lab, release, tmp_path):
 JITS = [
     pytest.param(
         "php",
-        ["-dzend_extension=opcache", "-dopcache.enable_cli=1", "-dopcache.jit_buffer_size=8M"],
+        PHP_JIT,
         {},
         marks=pytest.mark.host_only,
     ),

@@ -161,3 +161,26 @@ def test_a_command_does_not_write_into_a_machine_format(lab):
     result = lab.run("alloc", "-s1", "--format", "pprof", "--", program)
     assert b"alloc_space" in gzip.decompress(result.raw)
     assert "\nready\n" in result.stderr and "exited with status 0" in result.stderr
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("planted", ["file", "folder"])
+def test_a_link_that_is_planted_during_the_run_is_not_followed(lab, tmp_path, planted):
+    for folder in "shared", "private":
+        (tmp_path / folder).mkdir()
+    (tmp_path / "private/out").write_text("precious")
+    target = start_work(lab)
+    tracer = lab.trace("alloc", "-s1", "-o", tmp_path / "shared/out", target.pid)
+    if planted == "folder":
+        (tmp_path / "shared").rename(tmp_path / "moved")
+        (tmp_path / "shared").symlink_to("private")
+    else:
+        (tmp_path / "shared/out").unlink(missing_ok=True)
+        (tmp_path / "shared/out").symlink_to(tmp_path / "private/out")
+    target.go("allocate 1")
+    tracer.stop()
+    assert (tmp_path / "private/out").read_text() == "precious"
+    assert (
+        "small_site"
+        in (tmp_path / ("moved/out" if planted == "folder" else "shared/out")).read_text()
+    )

@@ -8,73 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, fixture, scaled, tool, wait_until
+from fpm import Pool, connect
+from harness import PYTHON, fixture, scaled, tool, tracefs_probes, wait_until
 
 JSON = ("--format", "json")
 REQUESTS = 8
 BLOCK = 123457
-
-
-def connect(port):
-    return socket.create_connection(("127.0.0.1", port), timeout=scaled(30))
-
-
-class Pool:
-    """php-fpm with two workers, each of which is replaced after two requests."""
-
-    def __init__(self, lab, folder, requests_each=2):
-        # The socket is handed over already bound, so no other program can have its port.
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.port = listener.getsockname()[1]
-            address = f"127.0.0.1:{self.port}"
-            config = folder / "fpm.conf"
-            config.write_text(
-                f"[global]\nerror_log = {folder}/log\ndaemonize = no\n"
-                f"[pool]\nlisten = {address}\npm = static\npm.max_children = 2\n"
-                f"pm.max_requests = {requests_each}\n"
-            )
-            env = {"USE_ZEND_DTRACE": "1", "FPM_SOCKETS": f"{address}={listener.fileno()}"}
-            command = tool("php-fpm8.2"), "-n", "-R", "-y", config
-            self.master = lab.spawn(*command, env=env, pass_fds=[listener.fileno()])
-        wait_until(lambda: len(self.workers()) == 2, "the workers")
-
-    def workers(self):
-        pids = []
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            try:
-                if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == self.master.pid:
-                    pids.append(int(stat.parent.name))
-            except OSError:
-                continue
-        return pids
-
-    def fresh_workers(self, answered):
-        """Both workers, once those that have had their two requests are replaced."""
-
-        def both():
-            pids = [pid for pid in self.workers() if answered.count(pid) < 2]
-            return len(pids) == 2 and pids
-
-        return wait_until(both, "two fresh workers")
-
-    def request(self):
-        """Speaks FastCGI, and returns the pid of the worker that answered."""
-        begin, parameters, body = 1, 4, 5
-        values = {b"REQUEST_METHOD": b"GET", b"SCRIPT_FILENAME": bytes(fixture("pool/page.php"))}
-        pairs = b"".join(
-            struct.pack(">II", len(name) | 1 << 31, len(value) | 1 << 31) + name + value
-            for name, value in values.items()
-        )
-        records = [
-            (begin, struct.pack(">H6x", 1)),
-            (parameters, pairs),
-            (parameters, b""),
-            (body, b""),
-        ]
-        with connect(self.port) as link, link.makefile("rb") as answer:
-            for kind, data in records:
-                link.sendall(struct.pack(">BBHH2x", 1, kind, 1, len(data)) + data)
-            return int(re.search(rb"worker (\d+)", answer.read())[1])
 
 
 def inherits(lab, tracer):
@@ -213,3 +152,14 @@ def test_python_workers_by_repeated_pids(lab, name):
     result = tracer.wait()
     check(result, [pids[1], pids[0]])
     assert result.summary()["end"] == "target_exit"
+
+
+@pytest.mark.host_only
+def test_a_pool_shares_its_probes_and_counts_exactly(lab):
+    workers = [lab.start(fixture("host/subject")) for _ in range(50)]
+    pids = [word for worker in workers for word in ("-p", worker.pid)]
+    tracer = lab.trace("calls", "--func", "take_step", *pids)
+    assert len(tracefs_probes(tracer.pid)) <= 1
+    for worker in workers:
+        worker.go()
+    assert tracer.stop().calls() == {"take_step": 50 * 25}

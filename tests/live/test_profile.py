@@ -8,7 +8,7 @@ import go_builds
 import java
 from cli_work import memory_kib
 from harness import fixture, tool
-from releases import conda, releases, start
+from releases import PHP_JIT, conda, releases, start
 from samples import assert_three_to_one, assert_whole, function_of, profile, under
 from subject import code_of
 
@@ -39,7 +39,6 @@ def test_scripts_without_bpf_on_the_timer(lab, release):
     assert_three_to_one(profile(lab, start(lab, release, "split"), "--as-kernel=4.5"))
 
 
-PHP_JIT = ["-dzend_extension=opcache", "-dopcache.enable_cli=1", "-dopcache.jit_buffer_size=8M"]
 JITS = [
     ("php", [*PHP_JIT, "-dopcache.jit=tracing"], {}),
     ("php", [*PHP_JIT, "-dopcache.jit=function"], {}),
@@ -132,7 +131,9 @@ def test_the_table_ends_with_the_largest_and_its_stack(lab):
 @pytest.mark.host_only
 def test_pprof_has_files_and_lines(lab, tmp_path):
     lab.run("profile", "-d", "0.5", "-o", tmp_path / "cpu.PPROF", start(lab, "python", "split").pid)
-    top = lab.output(tool("go"), "tool", "pprof", "-top", "-lines", tmp_path / "cpu.PPROF")
+    top = lab.output(
+        tool("go"), "tool", "pprof", "-top", "-lines", "-sample_index=cpu", tmp_path / "cpu.PPROF"
+    )
     assert "Type: cpu" in top and re.search(r"heavy \S+/split.py:10$", top, re.MULTILINE)
 
 

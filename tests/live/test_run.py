@@ -157,3 +157,22 @@ def test_exe_finds_native_programs_old_and_new(lab, load):
     assert {row["pid"] for row in rows} == {load.pid, later.pid}
     pids = [row["pid"] for row in rows if "fork_left" in row["stack"]]
     assert (pids.count(load.pid), pids.count(later.pid)) == (4, 8)
+
+
+@pytest.mark.once
+@pytest.mark.host_only
+def test_the_default_limit_stops_a_ruinous_run_unless_it_is_lifted(lab, load):
+    lifted = lab.trace("calls", "--max-overhead", 100, "--func", STEP, load.pid)
+    default = lab.trace("calls", "--format=json", "--func", STEP, load.pid)
+    load.go("spin")
+    result = default.wait(status=3)
+    assert result.summary()["end"] == "overhead" and result.summary()["elapsed_ns"] >= 5e9
+    assert "--max-overhead 100" in result.stderr and lifted.alive
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("text, seconds", [("200ms", 0.2), ("0.2s", 0.2), ("0.005m", 0.3)])
+def test_a_duration_may_have_a_unit(lab, load, text, seconds):
+    summary = lab.run("profile", "--format=json", "-d", text, load.pid).summary()
+    assert summary["end"] == "duration" and summary["elapsed_ns"] >= seconds * 1e9
+    assert "such as 500ms" in lab.run("profile", "-d", "10 days", load.pid, status=2).stderr

@@ -1,6 +1,8 @@
 """alloc, with and without --live, on Python, Ruby, PHP and Node."""
 
+import math
 import re
+import statistics
 
 import pytest
 
@@ -78,3 +80,19 @@ def test_a_heap_that_moves_is_refused(lab):
     for target in java, start(lab, "node", "memory"):
         error = lab.run("alloc", "--live", target.pid, status=1).stderr
         assert "moves its objects" in error and f"oldtrace gc {target.pid}" in error
+
+
+@pytest.mark.long
+@pytest.mark.once
+@pytest.mark.host_only
+@pytest.mark.parametrize("release, rounds", [("node", 3000), ("ruby", 20)])
+def test_the_intervals_hold_the_truth(lab, release, rounds):
+    ratios, held = [], []
+    for _ in range(20):
+        options = "alloc", "--format=json", "--max-overhead=100"
+        truth, result = watch(lab, start(lab, release, "memory"), str(rounds), *options)
+        rows = [row for row in result.json("alloc") if "render" not in str(row["stack"])]
+        found = sum(row["bytes"] for row in rows)
+        ratios.append(found / int(truth))
+        held.append(abs(found - int(truth)) <= math.hypot(*(row["bytes_error"] for row in rows)))
+    assert sum(held) >= 17 and statistics.mean(ratios) == pytest.approx(1, abs=0.05), ratios

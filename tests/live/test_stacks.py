@@ -181,15 +181,24 @@ def install(source, destination):
 
 def start_contained(lab, program, setup):
     """The program as pid 1, with a /tmp of its own. Returns it and its pid outside."""
+    # The checkout may be under /tmp, so the fixtures are reached through the working directory.
     script = f"mount -t tmpfs none /tmp && {setup} && exec {program}"
-    target = lab.start(tool("unshare"), "--mount", "--pid", "--fork", "sh", "-c", script)
+    target = lab.start(
+        tool("unshare"),
+        "--mount",
+        "--pid",
+        "--fork",
+        "sh",
+        "-c",
+        script,
+        cwd=fixture("stacks/jit").parent,
+    )
     children = lab.output("sh", "-c", f"grep -ls '^PPid:.{target.pid}$' /proc/[0-9]*/status; :")
     return target, int(children.split("/")[2])
 
 
 def test_a_containers_debug_file_is_read_after_it_is_gone(lab):
-    files = f"{fixture('stacks/frames-linked')} {fixture('stacks/frames.debug')}"
-    target, pid = start_contained(lab, "/tmp/frames-linked", f"cp {files} /tmp")
+    target, pid = start_contained(lab, "/tmp/frames-linked", "cp frames-linked frames.debug /tmp")
     tracer = lab.trace("slow", "-p", pid, "-U", "-m", "0", "c:qsort")
     tracer.signal(signal.SIGSTOP)
     target.go("library")
@@ -227,7 +236,7 @@ class Generated:
 
     def __init__(self, lab):
         self.lab = lab
-        self.target, self.pid = start_contained(lab, fixture("stacks/jit"), "true")
+        self.target, self.pid = start_contained(lab, "./jit", "true")
         self.address = int(self.target.ready, 16)
         self.map = f"/proc/{self.pid}/root/tmp/perf-1.map"
 

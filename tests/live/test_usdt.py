@@ -1,8 +1,10 @@
 """USDT: operand forms, strings, sites, offsets and semaphores."""
 
+import shutil
+
 import pytest
 
-from harness import fixture
+from harness import PYTHON, fixture, wait_until
 
 BUILDS = ["pie", "fixed", "prelinked"]
 # In the order of tests/fixtures/usdt/forms.c. The last two need a fixed address.
@@ -104,3 +106,45 @@ def test_an_unreadable_argument_matters_only_if_it_is_needed(lab):
     assert "argument 1 of python:gc__done" in refusal and "%xmm0" in refusal
     result = lab.observe(target, "calls", "--usdt", "python:gc__done", target.pid)
     assert result.calls() == {"python:gc__done": 1}
+
+
+def test_a_semaphore_in_bss(lab):
+    target = lab.start(fixture("usdt/guarded-bss"))
+    assert lab.observe(target, "calls", "--usdt", "guarded:tick", target.pid).calls() == {
+        "guarded:tick": 100
+    }
+
+
+def test_a_semaphore_on_a_page_that_is_mapped_twice_is_raised_after_exec(lab):
+    program = fixture("usdt/guarded-lld")
+    shell = lab.start("sh", "-c", f"echo ready; read line; exec {program}")
+    first = lab.start(program)
+    tracer = lab.trace(
+        "calls", "-v", "--children", "--usdt", "guarded:tick", "-p", first.pid, "-p", shell.pid
+    )
+    shell.send()
+    shell.expect("^ready")
+    wait_until(
+        lambda: f"process {shell.pid} is traced" in tracer.stderr.text.partition("Tracing")[2],
+        "its probes",
+    )
+    shell.go()
+    assert tracer.stop().calls() == {"guarded:tick": 100}
+
+
+def test_a_probe_that_is_also_in_a_library_that_is_loaded_later(lab, tmp_path):
+    copies = [
+        shutil.copy(fixture("names/libwork.so"), tmp_path / name) for name in ("a.so", "b.so")
+    ]
+    script = """import ctypes, sys
+first = ctypes.CDLL(sys.argv[1])
+print("ready", flush=True), input()
+second = ctypes.CDLL(sys.argv[2])
+print("done", flush=True), input()
+print("done", [library.work(0) for library in [first, second] * 50], flush=True), input()"""
+    target = lab.start(PYTHON, "-c", script, *copies)
+    tracer = lab.trace("calls", "-v", "-l", "none", "--usdt", "names:work", target.pid)
+    target.go()
+    tracer.expect("the new library of process .* is traced")
+    target.go()
+    assert tracer.stop().calls() == {"names:work": 100}
