@@ -98,7 +98,11 @@ fuzz_seeds = $(wildcard tests/fuzz/seeds/$1/*) $(FUZZ_SEEDS_$1)
 $(SANITIZED)/tests/fuzz/%: tests/fuzz/%.c $(TEST_HEADERS) $(SANITIZED_ARCHIVE)
 	@mkdir -p $(@D)
 	@echo "  CC $< (sanitized)"
-	@$(SANITIZED_CC) -fsanitize=fuzzer -o $@ $< $(SANITIZED_ARCHIVE) $(LIBS)
+	@$(SANITIZED_CC) -fsanitize=fuzzer -o $@ $< $(SANITIZED_ARCHIVE) $(LIBS) $(WRAPPED:%=-Wl,--wrap=%)
+
+$(SANITIZED)/tests/fuzz/fuzz_runtime_memory: WRAPPED := process_read script_memory_read
+fuzz-short-runtime_memory fuzz-long-runtime_memory: $(FIX)/go/workload-debian-profiling \
+	$(FIX)/java/fixture/Workload.class
 
 $(foreach name,$(FUZZ),$(eval fuzz-short-$(name) fuzz-long-$(name): $(call fuzz_seeds,$(name))))
 

@@ -1,6 +1,8 @@
 /*
  * Each thread has a timer that runs while the thread is on a CPU, and takes a sample of its stack
  * at the end of every period. In a profile of CPU time, each such sample counts once.
+ * A new thread's timer starts anew, so threads that live for less than a period are never sampled.
+ * Once those take much of the time, each CPU gets a timer instead.
  *
  * In a profile of wall time, a clock of our own does the counting. At each tick it visits every
  * thread. One that waits has its stack read, unless it has not run since the last visit. One that
@@ -24,6 +26,12 @@
 /* Visits may take this part of each period. */
 #define VISIT_TIME_DIVISOR 4
 
+#define CHECK_TIMERS_EVERY_NS (100 * NS_PER_MS)
+/* The timers go to the CPUs once they have missed so many periods, and a third as many as they saw.
+ */
+#define MIN_MISSED_PERIODS 20
+#define MAX_SEEN_PER_MISSED 3
+
 static const char UNATTRIBUTED[] = "[unattributed]";
 
 /* A thread in a profile of wall time. */
@@ -41,6 +49,7 @@ struct profiler {
     const struct profile_trace *trace;
     struct table readers; /* pid -> struct thread_reader */
     struct thread_stack stack;
+    uint64_t next_check_ns;
 
     struct table threads;           /* tid -> struct wall_thread */
     struct wall_thread *next_visit; /* NULL between rounds */
@@ -258,6 +267,30 @@ static int visit_until(struct profiler *profiler, uint64_t deadline_ns)
     return err;
 }
 
+static int check_timers(struct profiler *profiler)
+{
+    struct events *events = tracer_events(profiler->mode.tracer);
+    const struct target *target = tracer_targets(profiler->mode.tracer)->processes.first;
+    uint64_t now_ns = clock_now_ns();
+
+    if (now_ns < profiler->next_check_ns || !target || tracer_stop_ns(profiler->mode.tracer))
+        return 0;
+    uint64_t missed = events_unsampled_ns(events) / profiler->trace->period_ns;
+    /* It reads every timer, which interrupts the target. */
+    profiler->next_check_ns =
+        now_ns + CHECK_TIMERS_EVERY_NS + (now_ns - tracer_start_ns(profiler->mode.tracer)) / 2;
+    if (missed < MIN_MISSED_PERIODS || missed * MAX_SEEN_PER_MISSED < events_received(events))
+        return 0;
+
+    struct profile_row *row = row_of(
+        profiler, &(struct wall_thread){target->pid, .comm = frame_name(target->comm)}, NULL, NULL);
+    if (!row)
+        return error_no_memory();
+    count_samples(profiler, row, missed);
+    log_verbose("threads end before their first sample, so each CPU gets a timer");
+    return events_add_timers(events, NULL);
+}
+
 /* Counts the ticks of the wall clock, and goes on with the visits. */
 static int on_drained(void *state)
 {
@@ -266,7 +299,9 @@ static int on_drained(void *state)
     uint64_t ticks;
 
     tracer_losses(tracer)->lost_elsewhere = events_dropped(tracer_events(tracer));
-    if (!profiler->trace->wall || read(profiler->mode.fd, &ticks, sizeof(ticks)) != sizeof(ticks))
+    if (!profiler->trace->wall)
+        return check_timers(profiler);
+    if (read(profiler->mode.fd, &ticks, sizeof(ticks)) != sizeof(ticks))
         return 0;
     profiler->ticks += ticks;
 

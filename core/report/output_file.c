@@ -105,8 +105,13 @@ int output_file_replace(const struct output_file *file, const void *bytes, size_
 
     if (fd < 0)
         return fd;
+    /* Rights that were taken away during the run stay away. */
+    struct stat now;
+    mode_t mode =
+        file->mode &
+        (fstatat(file->folder, file->name, &now, AT_SYMLINK_NOFOLLOW) ? 0777 : now.st_mode);
     /* Under another owner, the old group's rights would go to the wrong people. */
-    fchmod(fd, file->mode & (fchown(fd, file->owner, file->group) ? 0707 : 0777));
+    fchmod(fd, mode & (fchown(fd, file->owner, file->group) ? 0707 : 0777));
     int err = write_all(fd, bytes, size);
     if (close(fd) && !err)
         err = -errno;

@@ -31,10 +31,10 @@ static const struct {
                          "resident"},
     [LOSS_TRUNCATED_NAMES] = {"cut_names", "name was", "names were",
                               "cut short at about 250 bytes"},
-    [LOSS_TRUNCATED_STACKS] =
-        {"cut_stacks", "stack was", "stacks were",
-         "cut short at [truncated]; a larger --stack-size, or --unwind user for "
-         "alloc, may help"},
+    [LOSS_TRUNCATED_STACKS] = {"cut_stacks", "stack was", "stacks were",
+                               "cut short at [truncated], being deeper than what is copied "
+                               "(--stack-size) or in code that "
+                               "cannot be unwound"},
     [LOSS_UNRETURNED] = {"unreturned_calls", "call was", "calls were",
                          "not seen to return, and so not timed: under way at the end, or left by "
                          "an exception, a panic or a longjmp"},

@@ -61,8 +61,10 @@ void status_refresh(struct tracer *tracer, bool final)
     uint64_t *lost = tracer->losses.counts, counters[COUNTER_COUNT];
 
     read_counters(tracer, counters);
-    uint64_t missing = excess(counters[COUNTER_SENT], events_received(tracer->events));
-    uint64_t dropped = events_dropped(tracer->events);
+    /* A dry run has no rings. */
+    uint64_t missing =
+        tracer->events ? excess(counters[COUNTER_SENT], events_received(tracer->events)) : 0;
+    uint64_t dropped = tracer->events ? events_dropped(tracer->events) : 0;
 
     lost[LOSS_RING_OVERFLOW] =
         (final || missing < dropped ? missing : dropped) + tracer->losses.lost_elsewhere;

@@ -29,7 +29,8 @@ void registry_clear(struct registry *registry)
 /* 0 without memory. A method's enter and leave must agree, so they share one label. */
 static uint32_t label_id(struct registry *registry, const struct site *site)
 {
-    bool method = site->action == SITE_METHOD_ENTER || site->action == SITE_METHOD_LEAVE;
+    bool method = site->action == SITE_METHOD_ENTER || site->action == SITE_METHOD_LEAVE ||
+                  (site->action == SITE_COUNT && site->strings[1].pointer.present);
     const char *label = method || !site->label ? "" : site->label;
     uint32_t *id = table_put(&registry->label_ids, &label, sizeof(label), sizeof(*id));
 

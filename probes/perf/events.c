@@ -203,7 +203,8 @@ int events_add_timers(struct events *events, struct process *process)
 
 uint64_t events_unsampled_ns(const struct events *events)
 {
-    uint64_t sampled_ns = events->received * events->config.timer_period_ns;
+    uint64_t sampled_ns =
+        (events->received + events_dropped(events)) * events->config.timer_period_ns;
     /* Timers on whole CPUs miss no thread, and count idle time too. */
     uint64_t counted_ns =
         inherited_covers(&events->timers, -1) ? 0 : inherited_count(&events->timers);

@@ -206,7 +206,7 @@ int usdt_plan_span(struct plan *plan, struct space *space, const char *spec, uns
     const char *end = comma + 1 + strspn(comma + 1, " "), *own_colon = strchr(end, ':');
     struct site like = {.label = text_format("%s", spec),
                         .action = SITE_CALL_ENTER,
-                        .frame = {operand_constant(0), operand_constant(0)}};
+                        .frame = {operand_constant(0), .key = operand_constant(0)}};
     int err = plan_span_end(plan, space, provider, begin, (1U << arguments) - 1, &like);
 
     like.action = SITE_CALL_LEAVE;

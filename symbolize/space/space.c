@@ -164,7 +164,7 @@ static void report_unreadable(const struct space *space, const struct mapping *m
     static struct table reported;
     size_t size = strlen(mapping->path) + 1;
     /* JIT compilers map their code from files that are no ELF. */
-    bool expected = err == -ENOEXEC && space->listed_count;
+    bool expected = err == -ENOEXEC && (space->listed_count || mapping->deleted);
 
     if (table_get(&reported, mapping->path, size))
         return;
@@ -228,8 +228,7 @@ static bool is_moved_code(struct space *space, const struct mapping *mapping,
     uint64_t bias =
         segment ? previous->start - previous->offset + segment->p_offset - segment->p_vaddr : 0;
 
-    if (!segment ||
-        !elf_file_is_code(file, mapping->start + (mapping->end - mapping->start) / 2 - bias)) {
+    if (!segment || !elf_file_is_code(file, mapping->start - bias)) {
         elf_file_close(file);
         return false;
     }

@@ -12,6 +12,7 @@
 #define CODE_SET_BP_OTHER "\x48\x8b\xec"
 #define CODE_RETURN "\xc3"
 #define CODE_SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05" /* mov $15,%rax; syscall */
+#define SIGRETURN_BYTES (sizeof(CODE_SIGRETURN) - 1)
 
 enum {
     MAX_CACHED_FRAMES = 1 << 17,
@@ -109,7 +110,11 @@ static const struct symbol *describe(struct elf_file *file, uint64_t *address,
     if (HAS_CODE(file, *address + 1, CODE_SIGRETURN))
         ++*address;
 
+    /* While the kernel carries out that call, the IP is just past the code. */
     const struct symbol *function = elf_file_function_at(file, *address);
+    if (HAS_CODE(file, *address - SIGRETURN_BYTES, CODE_SIGRETURN) &&
+        !(function && function->address == *address))
+        function = elf_file_function_at(file, *address -= SIGRETURN_BYTES);
     if (HAS_CODE(file, *address, CODE_SIGRETURN)) {
         info->method = CALLER_BY_SIGNAL_FRAME;
         info->interrupts = true;

@@ -9,7 +9,6 @@ from harness import Result, Target
 from .measure import TIMEOUT, Check, Tool, Work, Workload, expect
 from .tools import bcc, bpftrace
 
-REFILL = "runtime.(*mcache).refill"
 STACKCOUNT_VALUE = r"^ +(\d+)$"
 BPFTRACE_VALUE = r"^(?:@\w*(?:\[.*\])?|\]): (\d+)$"
 # Debian's ugc prints None for every description, so its rows are known by their times.

@@ -11,7 +11,6 @@ from harness import Result, tool
 
 from .common import (
     BPFTRACE_VALUE,
-    REFILL,
     STACKCOUNT_VALUE,
     UGC_ROW,
     lines,
@@ -20,6 +19,8 @@ from .common import (
     timed,
 )
 from .measure import UNTRACED, Bench, Samples, Work, expect
+from .hosts import overhead, pools
+from .profilers import profilers
 from .report import Report, added, number, ratio, series
 from .services import go_service, java_service
 from .tools import (
@@ -90,11 +91,10 @@ def alloc_estimate(bench: Bench, report: Report) -> None:
 
     tools = [
         oldtrace(target.pid, ["alloc", "--bytes", "-f"], close),
-        floor(target.pid, program, [first_instruction(program, REFILL, "jbe")], 1 / 200),
     ]
     samples = bench.compare(timed(target), tools, 15_000_000, rounds=9)
     slowdown = ratio(series(samples, OURS), series(samples, UNTRACED))
-    report.goal("`alloc`, Go loop: time over untraced", slowdown, at_most=1.35)
+    report.goal("`alloc`, Go loop: time over untraced", slowdown, at_most=1.1)
     report.side_by_side("`alloc`, Go loop: ns an allocation", samples)
 
 
@@ -136,25 +136,46 @@ def slow_leaf(bench: Bench, report: Report) -> None:
 
 
 @row
-def php_calls(bench: Bench, report: Report) -> None:
-    program, source = PROGRAMS / "php", Path(__file__).parent / "workloads/calls.php"
-    target = bench.lab.start(program, "-n", source, env={"USE_ZEND_DTRACE": "1"})
-    counted = sums(r"^Cart\.total +(\d+)")
-    script = f"""usdt:{program}:function__entry {{ @start[tid] = nsecs; }}
-        usdt:{program}:function__return /@start[tid]/ {{
-            @calls[str(arg3), str(arg0)] = stats(nsecs - @start[tid]);
-            delete(@start[tid]);
-        }}"""
-    sites = usdt_sites(program, "function__entry", "function__return")
-    tools = [
-        oldtrace(target.pid, ["calls", "-L", "-l", "php"], counted),
-        floor(target.pid, program, sites, 2),
-        bcc("ucalls", ["-L", "-l", "php", target.pid], counted),
-        bpftrace(target.pid, script, sums(r"Cart, total\]: count (\d+)")),
-    ]
-    samples = bench.compare(timed(target), tools, 300_000, rounds=7)
-    compare_added_cost(report, "`calls -L`, PHP", samples, cheaper=1, over_floor=1.25)
-    report.side_by_side("`calls -L`, PHP: ns a call", samples)
+def methods(bench: Bench, report: Report) -> None:
+    """The floor is two empty probes, in a C function: an interpreter has no cheaper place."""
+    program, sources = PROGRAMS / "native", Path(__file__).parent / "workloads"
+    native = bench.lab.start(program, "threads", 1)
+    empty = floor(native.pid, program, [first_instruction(program, "step_000", "push")], 1)
+    for name, command in (
+        ("Python", [PROGRAMS / "python3", "-IS", sources / "calls.py"]),
+        ("Ruby", [tool("ruby"), "--disable-gems", sources / "calls.rb"]),
+        ("PHP", [PROGRAMS / "php", "-n", sources / "calls.php"]),
+    ):
+        target = bench.lab.start(*command)
+        tools = [oldtrace(target.pid, ["calls", "-L"], sums(r"\.total +(\d+)"))]
+        one = added(bench.compare(timed(native), [empty], 200_000, rounds=5), FLOOR)
+        samples = bench.compare(timed(target), tools, 200_000, rounds=5)
+        over = ratio(added(samples, OURS), [2 * each for each in one])
+        report.goal(f"`calls -L`, {name}: our cost over two empty probes", over, at_most=1.4)
+        report.side_by_side(f"`calls -L`, {name}: ns a call", samples)
+
+
+@row
+def live(bench: Bench, report: Report) -> None:
+    target = bench.lab.start(PROGRAMS / "churn", "blocks")
+    # memleak says that it is attaching before it compiles. Its first report comes once it is live.
+    rival = bcc(
+        "memleak-bpfcc",
+        ["-p", target.pid, "-o", 0, 1],
+        lines("Attaching", 1),
+        ready="outstanding allocations",
+        share=0.2,
+    )
+    tools = [oldtrace(target.pid, ["alloc", "--live", "-f"], lines(r";leak;malloc 1\n", 1)), rival]
+    samples = bench.compare(timed(target), tools, 300_000, rounds=3)
+    cheaper = ratio(added(samples, BCC), added(samples, OURS))
+    report.goal("`alloc --live`, malloc and free: BCC's cost over ours", cheaper, at_least=3)
+    report.side_by_side("`alloc --live`: ns a malloc and free", samples)
+
+
+row(profilers)
+row(overhead)
+row(pools)
 
 
 @row

@@ -2,7 +2,7 @@
 
 BENCH := build/bench
 BENCH_SOURCES := tests/bench/workloads
-BENCH_PROGRAMS := $(addprefix $(BENCH)/,floor unwind_samples native stacks loop service client \
+BENCH_PROGRAMS := $(addprefix $(BENCH)/,floor unwind_samples native churn stacks loop service client \
 	Service.class php python3)
 
 bench:
@@ -11,7 +11,8 @@ bench:
 	@$(SUDO) env PYTHONPATH=tests:tests/live $(PYTHON) -B -m bench $(BENCH_FLAGS) $(ROWS)
 
 # BCC compiles against kernel headers. Debian's do, where the running kernel has none.
-bench-programs: $(BENCH_PROGRAMS) \
+bench-programs: $(BENCH_PROGRAMS) $(addprefix $(CACHE)/,py-spy-0.4 rbspy-0.45 ruby-3.3) \
+	$(FIX)/profile/threads-O2 \
 	$(if $(wildcard /lib/modules/$(shell uname -r)/build),,$(BENCH)/headers)
 
 $(BENCH_PROGRAMS) $(BENCH)/headers: | $(BENCH)
@@ -27,6 +28,9 @@ $(BENCH)/native: $(BENCH_SOURCES)/native.c
 
 $(BENCH)/stacks: $(BENCH_SOURCES)/stacks.c
 	$(CC) $(FIXTURE_FLAGS) -fno-optimize-sibling-calls -fno-ipa-cp -o $@ $<
+
+$(BENCH)/churn: $(BENCH_SOURCES)/churn.c
+	$(CC) $(FIXTURE_FLAGS) -fno-builtin -o $@ $<
 
 $(BENCH)/%: $(BENCH_SOURCES)/%.go
 	env -u GOROOT GOCACHE=$(CACHE)/go-build CGO_ENABLED=0 /usr/bin/go build -o $@ $<

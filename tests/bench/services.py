@@ -10,14 +10,13 @@ from typing import Callable, Sequence
 
 from harness import Result
 
-from .common import BPFTRACE_VALUE, REFILL, STACKCOUNT_VALUE, UGC_ROW, stack_counters, timed
+from .common import BPFTRACE_VALUE, STACKCOUNT_VALUE, UGC_ROW, stack_counters, timed
 from .measure import UNTRACED, Bench, Check, Sample, Samples, Tool, Work, expect
 from .report import Report, ratio, series
-from .tools import FLOOR, PROGRAMS, RIVAL_ROUNDS, bcc, first_instruction, floor, oldtrace
+from .tools import PROGRAMS, RIVAL_ROUNDS, bcc, oldtrace
 
 JDK = Path("/usr/lib/jvm/java-17-openjdk-amd64")
-NEW_TLAB = "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassPP12HeapWordImplmmP10JavaThread"
-NAMES = (UNTRACED, "alloc", "gc", FLOOR)
+NAMES = (UNTRACED, "alloc", "gc", "profile")
 TURN_REQUESTS = 1_600
 TURNS_IN_ROUND = 8
 ROUNDS = 11
@@ -76,15 +75,17 @@ def take_turns(
         bench.detach(tool, tracer, work)
 
 
-def compare_on_copies(
-    bench: Bench, copies: list[Service], pause: str, empty: Callable[[int], Tool]
-) -> Samples:
+def sampled(result: Result, work: Work) -> None:
+    assert result.folded_total() > 0, "samples: none"
+
+
+def compare_on_copies(bench: Bench, copies: list[Service], pause: str) -> Samples:
     nanoseconds = [[0] * len(NAMES) for _ in range(bench.rounds(ROUNDS))]
     for _ in NAMES:
         tools = [
             oldtrace(copies[1].pid, ["alloc", "--bytes", "-f"], close, name="alloc"),
             oldtrace(copies[2].pid, ["gc"], collections(pause), name="gc"),
-            empty(copies[3].pid),
+            oldtrace(copies[3].pid, ["profile", "-f"], sampled, name="profile"),
         ]
         take_turns(bench, copies, tools, nanoseconds)
         copies = copies[1:] + copies[:1]
@@ -101,21 +102,17 @@ def load_service(
     what: str,
     command: Sequence[object],
     pause: str,
-    empty: Callable[[int], Tool],
     rivals: Callable[[int], Sequence[Tool]],
 ) -> None:
     copies = [Service(bench, command) for _ in NAMES]
-    proof = empty(copies[0].pid).proof
-    assert proof
-    bench.trace(copies[0].workload, proof, bench.size(2_000))
     theirs = bench.compare(copies[0].workload, rivals(copies[0].pid), 8_000, RIVAL_ROUNDS)
-    samples = compare_on_copies(bench, copies, pause, empty)
+    samples = compare_on_copies(bench, copies, pause)
     for name in NAMES[1:]:
         shares = ratio(series(samples, UNTRACED), series(samples, name))
         report.goal(
-            f"{name if name == FLOOR else f'`{name}`'}, {what}: throughput lost",
+            f"`{name}`, {what}: throughput lost",
             [100 * (1 - share) for share in shares],
-            at_most=None if name == FLOOR else 3,
+            at_most=1 if name == "profile" or (name, what) == ("alloc", "Go service") else 3,
             unit="%",
         )
     # The rivals ran at another time, so their figures are scaled by the untraced ones.
@@ -125,7 +122,7 @@ def load_service(
         samples[name] = [Sample(each * factor) for each, factor in zip(untraced, slowdowns)]
     # They profile allocations in Go, and collections in Java.
     for name, has_rivals in (("alloc", "Go" in what), ("gc", "Java" in what)):
-        own = (UNTRACED, name, *([FLOOR] if name == "alloc" else []))
+        own = (UNTRACED, name)
         shown = {
             key: samples[key] for key in samples if key in own or has_rivals and key not in NAMES
         }
@@ -134,7 +131,6 @@ def load_service(
 
 def go_service(bench: Bench, report: Report) -> None:
     program = PROGRAMS / "service"
-    place = first_instruction(program, REFILL, "jbe")
 
     def busy(pattern: str) -> Check:
         def check(result: Result, work: Work) -> None:
@@ -150,15 +146,11 @@ def go_service(bench: Bench, report: Report) -> None:
         "Go service",
         [program],
         "mark termination",
-        lambda pid: floor(pid, program, [place], 0.1),
         lambda pid: stack_counters(pid, program, checks, 0.05),
     )
 
 
 def java_service(bench: Bench, report: Report) -> None:
-    libjvm = JDK / "lib/server/libjvm.so"
-    place = first_instruction(libjvm, NEW_TLAB, "push")
-
     def a_row_each(result: Result, work: Work) -> None:
         rows = len(re.findall(UGC_ROW, result.stdout))
         assert rows >= work.collections, f"collections: {rows} rows for {work.collections}"
@@ -169,6 +161,5 @@ def java_service(bench: Bench, report: Report) -> None:
         "Java service",
         [JDK / "bin/java", "-Xms256m", "-Xmx256m", "-cp", PROGRAMS, "Service"],
         "GC pause",
-        lambda pid: floor(pid, libjvm, [place], 0),
         lambda pid: [bcc("ugc", ["-l", "java", pid], a_row_each)],
     )

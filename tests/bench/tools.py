@@ -15,7 +15,7 @@ RIVAL_ROUNDS = 5
 
 
 def oldtrace(pid: int, arguments: Sequence[object], check: Check, name: str = OURS) -> Tool:
-    return Tool(name, [OLDTRACE, *arguments, "-p", pid], check)
+    return Tool(name, [OLDTRACE, *arguments, "--max-overhead=100", "-p", pid], check)
 
 
 def bcc(script: str, arguments: Sequence[object], check: Check, **options: Any) -> Tool:

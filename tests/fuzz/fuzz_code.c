@@ -9,6 +9,7 @@
 
 #include "probes/plan/function.h"
 #include "probes/plan/timing.h"
+#include "probes/runtime/common/x86_interpreter.h"
 
 #define BASE 0x400000
 #define MAX_FUNCTIONS 24
@@ -100,6 +101,8 @@ static void examine(const struct module *module, const struct symbol *symbol)
 
     function_plan_entry(&plan, module, symbol, 3, &site);
     function_plan_returns(&plan, module, symbol);
+    function_plan_results(&plan, NULL, module, symbol, false);
+    access_path_of(module->file, symbol->address, &(struct access_path){0});
     timing_plan(&timing, &function);
     linkage_ifunc(NULL, module, &(struct symbol){"", symbol->address, .ifunc = true},
                   &destinations);

@@ -5,6 +5,7 @@ import glob
 import http.client
 import re
 import shutil
+import signal
 import socket
 import tempfile
 import threading
@@ -110,5 +111,5 @@ def postgresql(lab):
             "-Ushop",
             "postgres",
         )
-        server.process.terminate()
+        server.signal(signal.SIGINT)
         server.wait_exit()

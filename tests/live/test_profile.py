@@ -113,9 +113,17 @@ def test_the_target_is_not_stopped_signalled_or_changed(lab):
     assert code_of(subject) == before
 
 
-def test_children_and_short_lived_threads(lab):
-    result = profile(lab, threads(lab, "fork", "requests"), "--children")
-    assert under(result, "request") >= 0.5 * result.folded_total()
+def test_children(lab):
+    assert_three_to_one(profile(lab, threads(lab, "fork", "split"), "--children"))
+
+
+@pytest.mark.guest_only
+def test_threads_that_end_before_their_first_sample(lab):
+    """This takes timers on whole CPUs."""
+    other = threads(lab, "spin")
+    result = profile(lab, threads(lab, "requests"), "-F", 49)
+    assert under(result, "request") >= 0.4 * result.folded_total()
+    assert other.alive and not under(result, "spin")
 
 
 @pytest.mark.once
@@ -145,7 +153,8 @@ def test_deep_and_huge_stacks_are_whole_or_marked(lab):
 
 
 @pytest.mark.once
-@pytest.mark.host_only
+@pytest.mark.long
+@pytest.mark.guest_only
 def test_five_thousand_threads_take_bounded_memory(lab):
     tracer = lab.trace(
         "profile", "--wall", "-f", "--interval", "0.3", threads(lab, 5000, "split").pid

@@ -200,7 +200,7 @@ def test_goroutines_are_where_go_says(lab, build):
     def parked():
         rows = [row for row in stacks(lab, target) if row["kind"] == "goroutine"]
         rows = [row for row in rows if any(frame.startswith("main.wait") for frame in row["stack"])]
-        return [row["count"] for row in rows] == [3] * 5 and rows
+        return [row["count"] for row in rows] == [3] * (5 + ("cgo" in build)) and rows
 
     ours = {id: row for row in wait_until(parked, "the goroutines to wait") for id in row["ids"]}
     go_builds.work(target, "dump")

@@ -125,7 +125,7 @@ def test_a_semaphore_on_a_page_that_is_mapped_twice_is_raised_after_exec(lab):
     shell.send()
     shell.expect("^ready")
     wait_until(
-        lambda: f"process {shell.pid} is traced" in tracer.stderr.text.partition("Tracing")[2],
+        lambda: f"process {shell.pid} is traced" in tracer.stderr.text,
         "its probes",
     )
     shell.go()

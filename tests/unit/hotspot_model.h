@@ -224,8 +224,8 @@ static void model_load_classes(void)
 
 static void model_compile(void)
 {
-    /* At 1, the first method with no caller. At 3, the second, called from the scope at 1. */
-    static const uint8_t scopes[] = {0xff, 0, 1, 1, 2};
+    /* At 1, the first method with no caller. At 4, the second, called from the scope at 1. */
+    static const uint8_t scopes[] = {0xff, 0, 1, 1, 1, 2, 1};
 
     model.code_low = &model.code;
     model.code_high = &model.code + 1;
@@ -262,12 +262,12 @@ static void model_call(void)
 {
     uint64_t *stack = model.stack;
 
-    stack[2] = (uint64_t)&stack[8];
+    stack[2] = (uint64_t)&stack[12];
     stack[3] = (uint64_t)model.code.interpreter;
-    stack[5] = (uint64_t)&model.methods[MAIN];
-    stack[7] = (uint64_t)&stack[10];
-    stack[8] = (uint64_t)&stack[24];
-    stack[9] = (uint64_t)model.code.call_stub;
+    stack[9] = (uint64_t)&model.methods[MAIN];
+    stack[11] = (uint64_t)&stack[14];
+    stack[12] = (uint64_t)&stack[24];
+    stack[13] = (uint64_t)model.code.call_stub;
     stack[17] = SAVED_BX;
     stack[25] = NATIVE_CALLER;
 }
@@ -314,5 +314,5 @@ static int model_unwind(struct hotspot *jvm, size_t offset, size_t words, struct
     copy.registers.value[CPU_IP] = (uint64_t)model.code.instructions + offset;
     *frame = copy.registers;
     stack->depth = 0;
-    return hotspot_unwind(jvm, &copy, frame, stack);
+    return hotspot_unwind(jvm, &copy, false, frame, stack);
 }

@@ -66,7 +66,7 @@ START_TEST(scopes_in_a_cycle_leave_the_compiled_method)
 {
     struct hotspot *jvm = model_open();
 
-    model.code.scopes[1] = 3;
+    model.code.scopes[1] = 4;
     ck_assert_str_eq(unwound(jvm, CALL_OFFSET, WHOLE, 1), " app/Shop.pack app/Shop.main");
     hotspot_close(jvm);
 }

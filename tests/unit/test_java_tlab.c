@@ -9,39 +9,27 @@
 #define SITES 3
 
 struct thread {
-    struct tlab_sample now;
-    uint64_t waste_limit;
+    uint64_t total, free, waste_limit;
     struct tlab_account account;
 };
-
-static void retire(struct thread *thread)
-{
-    thread->now = (struct tlab_sample){.retired = thread->now.retired + thread->now.used};
-}
 
 /* Returns the allocation's weight, which is 0 if it goes unseen. */
 static uint64_t allocate(struct thread *thread, uint64_t size)
 {
-    struct tlab_sample *now = &thread->now;
+    struct tlab_sample sample = {.size = size, .total = thread->total += size};
 
-    if (size <= now->free) {
-        now->used += size;
-        now->free -= size;
+    if (size <= thread->free) {
+        thread->free -= size;
         return 0;
     }
-    now->new_tlab = 0;
-    if (now->free > thread->waste_limit || size > TLAB) {
+    if (thread->free > thread->waste_limit || size > TLAB) {
         thread->waste_limit += 32;
-        now->retired += size;
     } else {
-        retire(thread);
         thread->waste_limit = TLAB / 64;
-        now->new_tlab = TLAB;
-        now->used = size;
-        now->free = TLAB - size;
+        thread->free = TLAB - size;
+        sample.new_tlab = TLAB;
     }
-    now->size = size;
-    return tlab_weigh(&thread->account, now);
+    return tlab_weigh(&thread->account, &sample).bytes;
 }
 
 /* Each site has about a third of the bytes. A collection retires the buffer now and then. */
@@ -66,11 +54,11 @@ static void check_sizes(const uint64_t sizes[SITES])
         estimate[site] += weight;
         weights += weight;
         if (total > next_collection) {
-            retire(&thread);
+            thread.free = 0;
             next_collection = total + drand48() * 200 * TLAB;
         }
     }
-    ck_assert_double_eq_tol(weights / total, 1, 0.001);
+    ck_assert_double_eq(weights + tlab_close(&thread.account, thread.total), total);
     for (int i = 0; i < SITES; i++)
         ck_assert_msg(estimate[i] > 0.92 * truth[i] && estimate[i] < 1.08 * truth[i],
                       "size %llu: %.3f", (unsigned long long)sizes[i], estimate[i] / truth[i]);
@@ -91,16 +79,17 @@ END_TEST
 
 START_TEST(first_sample_stands_for_no_more_than_a_buffer)
 {
-    struct tlab_sample sample = {24, TLAB, 1ULL << 40, 24, TLAB - 24};
+    struct tlab_sample sample = {24, TLAB, 1ULL << 40};
     struct tlab_account account = {0};
+    struct tlab_weight weight = tlab_weigh(&account, &sample);
 
-    ck_assert_uint_eq(tlab_weigh(&account, &sample), TLAB);
-    /* Nor does one that follows lost samples. */
-    sample.retired += 50ULL * TLAB;
-    ck_assert_uint_le(tlab_weigh(&account, &sample), TLAB + 24);
-    /* A new thread with the same id has allocated nothing before. */
-    sample.retired = 0;
-    ck_assert_uint_eq(tlab_weigh(&account, &sample), 24);
+    ck_assert(weight.bytes == 24 && !weight.unplaced);
+    /* The bytes of lost samples go to no site. */
+    sample.total += 50ULL * TLAB;
+    weight = tlab_weigh(&account, &sample);
+    ck_assert_uint_le(weight.bytes, TLAB);
+    ck_assert_uint_eq(weight.bytes + weight.unplaced + tlab_close(&account, sample.total),
+                      50ULL * TLAB);
 }
 END_TEST
 

@@ -8,10 +8,9 @@
 static struct profile profile;
 
 static const struct profile_legend LEGEND = {
-    .title = "title",
+    .header = {.title = "title", .notes = "one\ntwo\n"},
     .types = {"alloc_objects", "alloc_space"},
     .units = {"count", "bytes"},
-    .notes = "one\ntwo\n",
 };
 
 static void add(const char *root, const char *outer, const char *inner, double count, double bytes)
@@ -217,7 +216,7 @@ START_TEST(pprof_decodes_to_the_rows)
     static uint8_t plain[1 << 16];
     struct buffer out = {0};
 
-    for (int i = 0; i < 200; i++)
+    for (int i = 1; i <= 200; i++)
         add("root", text_format("outer%d", i % 7), text_format("inner%d", i), i, 1e10 * i);
     struct profile_view view = select_all();
     ck_assert_int_eq(pprof_write(&view, &LEGEND, &out), 0);
@@ -229,8 +228,8 @@ START_TEST(pprof_decodes_to_the_rows)
     ck_assert_uint_eq(field(file, 6, 0, NULL), 0);
     for (size_t i = 0; i < view.count; i += 33) {
         field(file, 2, i, &sample);
-        ck_assert_uint_eq(field(sample, 2, 0, NULL), i);
-        ck_assert_uint_eq(field(sample, 2, 1, NULL), 10000000000 * i);
+        ck_assert_uint_eq(field(sample, 2, 0, NULL), i + 1);
+        ck_assert_uint_eq(field(sample, 2, 1, NULL), 10000000000 * (i + 1));
         for (size_t frame = 0; frame < 2; frame++)
             ck_assert_str_eq(location_name(file, field(sample, 1, frame, NULL)),
                              view.rows[i]->frames[frame]->text);

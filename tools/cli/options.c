@@ -130,8 +130,8 @@ static int apply(struct parser *parser, const struct use *use, char *value)
     if (!value) {
         const char *next = *parser->next;
 
-        /* A negative number is a value, if a bad one; any other dash starts the next option. */
-        if (!next || (is_option(next) && !strchr("0123456789.", next[1])))
+        /* A negative number is a value, and so is "-,str"; any other dash starts an option. */
+        if (!next || (is_option(next) && !strchr("0123456789.,", next[1])))
             return with_hint(spec, usage_error("%s needs a value, as in '%s %s'", use->spelling,
                                                use->spelling, spec->value));
         value = *parser->next++;

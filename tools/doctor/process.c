@@ -140,7 +140,7 @@ void doctor_examine_process(struct doctor *doctor, struct process *process)
     struct patient patient = {
         .pid = process_pid(process),
         .config = {.pids = &patient.pid, .pid_count = 1, .dry_run = true, .output_fd = -1},
-        .observer = {&patient, keep_status}};
+        .observer = {&patient, .live = keep_status}};
     int err = open_patient(process, &patient);
 
     doctor_conclude(doctor, "process", err, err ? NULL : describe(process, &patient));

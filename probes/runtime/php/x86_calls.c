@@ -105,8 +105,8 @@ static struct operand function_field(int offset, uint8_t size)
 
 static void fill_enter(struct site *site, struct operand frame)
 {
-    *site =
-        (struct site){.at = site->at, .action = SITE_CALL_ENTER, .frame = {frame, operand_frame()}};
+    *site = (struct site){
+        .at = site->at, .action = SITE_CALL_ENTER, .frame = {frame, .key = operand_frame()}};
     site->strings[0].pointer =
         operand_load(function_field(FUNCTION_SCOPE, X86_WORD), CLASS_NAME, X86_WORD);
     site->strings[1].pointer = function_field(FUNCTION_NAME, X86_WORD);
@@ -115,8 +115,8 @@ static void fill_enter(struct site *site, struct operand frame)
 
 static void fill_leave(struct site *site, struct operand frame)
 {
-    *site =
-        (struct site){.at = site->at, .action = SITE_CALL_LEAVE, .frame = {frame, operand_frame()}};
+    *site = (struct site){
+        .at = site->at, .action = SITE_CALL_LEAVE, .frame = {frame, .key = operand_frame()}};
 }
 
 /* The handler overwrites EX(call) at once, so the callee is taken from a register that has it. */
