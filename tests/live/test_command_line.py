@@ -13,7 +13,8 @@ from harness import OLDTRACE, ROOT, fixture, tool
 
 pytestmark = pytest.mark.once
 
-SUBCOMMANDS = ("gc", "alloc", "calls", "slow", "doctor", "list", "cleanup")
+SUBCOMMANDS = ("profile", "stacks", "gc", "alloc", "calls", "slow", "doctor", "list", "cleanup")
+TRACING = ("profile", "gc", "alloc", "calls", "slow")
 NO_PID = 2**22 + 1
 
 USAGE_ERRORS = {
@@ -26,7 +27,7 @@ USAGE_ERRORS = {
     "gc PID --milisecond": "did you mean --milliseconds?",
     "gc PID -M fast": "-M takes a number",
     "gc PID -d 0": "-d takes a number",
-    "gc PID -l php": "takes java|python|ruby|node|go",
+    "gc PID -l perl": "takes go|java|node|ruby|php|python",
     "gc PID --format pprof": "takes text|json|html for gc",
     "gc PID -o x.folded": "asks for folded",
     "gc PID --as-kernel 3.10": "needs Linux 4.5",
@@ -101,7 +102,7 @@ def test_every_example_is_a_valid_command_line(lab, tmp_path, subcommand):
     assert max(map(len, text.splitlines())) <= 80
     examples = re.findall(r"^  oldtrace (.*)", text, re.M)
     assert examples
-    if subcommand not in SUBCOMMANDS[:4]:
+    if subcommand not in TRACING:
         return
     for example in examples:
         # With a target that does not exist, an example gets past the usage checks and no further.
@@ -121,7 +122,7 @@ def test_the_man_page_and_the_docs_have_every_option(lab, tmp_path):
     for subcommand in SUBCOMMANDS:
         section = re.search(rf"^   oldtrace {subcommand}\n((?:(?: {{7}}.*)?\n)+)", text, re.M)[1]
         places = [section + shared]
-        if subcommand in SUBCOMMANDS[:4]:
+        if subcommand in TRACING:
             pages = (subcommand, "formats")
             places.append("".join((ROOT / f"docs/{name}.md").read_text() for name in pages))
         for option in options_in_help(lab, subcommand):

@@ -254,7 +254,7 @@ static void model_compile(void)
     };
     model.code.metadata[0] = &model.methods[PACK];
     model.code.metadata[1] = &model.methods[WRAP];
-    model.code.pcs[1] = (struct model_pc){.scope = 3, .offset = CALL_OFFSET};
+    model.code.pcs[1] = (struct model_pc){.scope = 4, .offset = CALL_OFFSET};
     memcpy(model.code.scopes, scopes, sizeof(scopes));
 }
 

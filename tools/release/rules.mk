@@ -19,9 +19,8 @@ install: $(BUILD)/stripped/oldtrace $(addprefix $(BUILD)/generated/,man bash zsh
 	install -D -m 644 $(BUILD)/generated/man '$(data)/man/man1/oldtrace.1'
 	install -D -m 644 $(BUILD)/generated/bash '$(data)/bash-completion/completions/oldtrace'
 	install -D -m 644 $(BUILD)/generated/zsh '$(data)/zsh/$(ZSH_FOLDER)/_oldtrace'
-	install -D -m 644 -t '$(data)/doc/oldtrace' LICENSE $(wildcard README.md)
+	install -D -m 644 -t '$(data)/doc/oldtrace' LICENSE README.md CHANGELOG.md
 	install -D -m 644 -t '$(data)/doc/oldtrace/docs' $(wildcard docs/*.*)
-	install -D -m 644 -t '$(data)/doc/oldtrace/docs/runtimes' $(wildcard docs/runtimes/*)
 	@for name in $(ALIASES); do \
 		if [ -e '$(bin)'/$$name ] && [ "$$(readlink '$(bin)'/$$name)" != oldtrace ]; then \
 			echo "$(bin)/$$name is another program, and stays as it is" >&2; \
