@@ -7,6 +7,9 @@
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
+/* Where an array ends. An empty one may be NULL, to which C allows no addition. */
+#define array_end(items, count) ((count) ? (items) + (count) : (items))
+
 /* The capacity is the next power of two, so it needs no field of its own. */
 static inline void *array_grow(void *items, size_t count, size_t item_size)
 {

@@ -157,7 +157,7 @@ static int take(struct allocs *allocs, struct target *target, struct allocation 
 
     if (allocs->trace->begin_live)
         return 0;
-    if (!estimator || (allocs->needs_hits && !allocation->hit))
+    if (!estimator || (allocs->needs_hits && !allocation->hit && !estimator->takes_aggregates))
         return pass_on(sink.context, allocation);
     return estimator->add(estimator, allocation, &sink);
 }

@@ -1,4 +1,5 @@
 #include "core/modes/arguments.h"
+#include "compat/util/array.h"
 
 #include <sys/param.h>
 
@@ -18,7 +19,7 @@ unsigned arguments_words(const struct argument_types *types, bool in_go)
 
 void arguments_plan(const struct argument_types *types, struct plan *plan)
 {
-    for (struct site *site = plan->sites; site < plan->sites + plan->count; site++) {
+    for (struct site *site = plan->sites; site < array_end(plan->sites, plan->count); site++) {
         for (size_t i = 0, word = 0; i < types->count; i++) {
             site->string_arguments |= (types->types[i] == ARGUMENT_STRING) << word;
             word += words_of(types->types[i], site->in_coroutine);

@@ -36,6 +36,8 @@ const char *methods_name(struct methods *methods, struct tracer *tracer, struct 
 
     const char *class = maps_string(tracer_maps(tracer), parts[0]);
     const char *method = maps_string(tracer_maps(tracer), parts[1]);
+    if (!*class && !*method && target->runtime && target->runtime->top_level_name)
+        return text_format("%s", target->runtime->top_level_name);
     return *class && *method ? text_format("%s.%s", class, method) : *class ? class : method;
 }
 

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "symbolize/elf/demangle.h"
 #include "symbolize/x86/patches.h"
@@ -90,7 +91,7 @@ static int check_site(const struct memory *memory, const struct site *site,
         elf_file_offset(at->module.file, at->address, &offset))
         return 0;
     for (const struct mapping *mapping = memory->mappings;
-         mapping < memory->mappings + memory->count; mapping++) {
+         mapping < array_end(memory->mappings, memory->count); mapping++) {
         uint64_t size = mapping->end - mapping->start;
 
         if (!mapping->executable)
@@ -122,7 +123,8 @@ static int check_process(struct process *process, const struct target *target,
 
     if (!memory_open(process, &memory))
         return 0;
-    for (const struct site *site = plan->sites; !err && site < plan->sites + plan->count; site++)
+    for (const struct site *site = plan->sites; !err && site < array_end(plan->sites, plan->count);
+         site++)
         err =
             check_site(&memory, site, target ? target_module(target, site->at.module.file) : NULL);
     free(memory.mappings);

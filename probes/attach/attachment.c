@@ -12,6 +12,7 @@
 #include "compat/kernel/trace_events.h"
 #include "compat/kernel/uprobe_link.h"
 #include "compat/proc/overlay.h"
+#include "compat/util/array.h"
 #include "compat/util/child.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
@@ -241,7 +242,7 @@ static void release(struct attachment *attachments, size_t count)
 {
     struct removals own = {0};
 
-    for (struct attachment *each = attachments; each < attachments + count; each++) {
+    for (struct attachment *each = attachments; each < array_end(attachments, count); each++) {
         if (guardian_pid()) {
             guard(each);
             if (each->guarded)

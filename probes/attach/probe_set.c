@@ -136,7 +136,8 @@ void probe_set_stop_inheriting(struct probe_set *set)
         return;
     set->inherits = false;
     log_verbose("probes are no longer inherited: children get them when they are noticed");
-    for (struct member *each = set->members; each < set->members + set->member_count; each++) {
+    for (struct member *each = set->members; each < array_end(set->members, set->member_count);
+         each++) {
         if (!each->forked && each->event_count && renew_events(set, each))
             member_close_events(each, 0);
     }
@@ -366,7 +367,8 @@ static int add_member(struct probe_set *set, pid_t pid, struct member **member)
 /* A member that has exited may have the same pid. */
 static struct member *find_member(const struct probe_set *set, pid_t pid)
 {
-    for (struct member *each = set->members; each < set->members + set->member_count; each++) {
+    for (struct member *each = set->members; each < array_end(set->members, set->member_count);
+         each++) {
         if (process_pid(each->process) == pid && process_alive(each->process))
             return each;
     }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "compat/kernel/refusal.h"
+#include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 #include "probes/plan/plan.h"
@@ -48,7 +49,7 @@ static int locate(struct process *process, struct semaphore *semaphore)
     if (err)
         return err;
     err = -EFAULT;
-    for (const struct mapping *at = mappings; at < mappings + count; at++) {
+    for (const struct mapping *at = mappings; at < array_end(mappings, count); at++) {
         if (at->writable && at->start <= address && address <= at->end - size_of(semaphore->base)) {
             semaphore->inode = at->inode;
             semaphore->file_offset = at->inode ? address - at->start + at->offset : 0;

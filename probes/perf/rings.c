@@ -7,6 +7,7 @@
 
 #include "compat/kernel/host.h"
 #include "compat/kernel/refusal.h"
+#include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "compat/util/file.h"
 #include "probes/perf/event.h"
@@ -29,7 +30,7 @@ static int map_all(struct rings *rings, const struct rings_config *config)
 
     attr.watermark = 1;
     attr.wakeup_watermark = rings->size / WAKE_DIVISOR;
-    for (struct cpu_ring *each = rings->cpus; each < rings->cpus + rings->count; each++) {
+    for (struct cpu_ring *each = rings->cpus; each < array_end(rings->cpus, rings->count); each++) {
         each->fd = perf_open(&attr, config->pid, each->cpu);
         if (each->fd < 0)
             return host_explain(HOST_OPEN_EVENT, -each->fd);

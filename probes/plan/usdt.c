@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "compat/util/text.h"
 #include "probes/plan/x86_usdt_args.h"
@@ -188,7 +189,8 @@ static int plan_span_end(struct plan *plan, struct space *space, const char *pro
     if (first == plan->count)
         return error_set(ENOENT, "no USDT probe %s:%s in the process; see `oldtrace list %d`",
                          provider, name, process_pid(space_process(space)));
-    for (struct site *site = plan->sites + first; site < plan->sites + plan->count; site++) {
+    for (struct site *site = plan->sites + first; site < array_end(plan->sites, plan->count);
+         site++) {
         site->action = like->action;
         site->label = like->label;
         site->frame = like->frame;

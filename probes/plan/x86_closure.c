@@ -29,7 +29,7 @@ static int walk_to(struct walk *walk, struct code_address to, bool reached,
     struct closure *closure = walk->closure;
     struct closure_part *part = closure->parts;
 
-    while (part < closure->parts + closure->part_count &&
+    while (part < array_end(closure->parts, closure->part_count) &&
            (part->module->file != to.module->file ||
             !disassembly_contains(&part->disassembly, to.address)))
         part++;

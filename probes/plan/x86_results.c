@@ -84,9 +84,9 @@ static bool cover_jumps_to(struct search *search, uint64_t address, struct opera
     const struct closure *closure = search->closure;
 
     for (const struct closure_part *part = closure->parts;
-         part < closure->parts + closure->part_count; part++) {
+         part < array_end(closure->parts, closure->part_count); part++) {
         for (const struct instruction *insn = part->disassembly.insns;
-             insn < part->disassembly.insns + part->disassembly.count; insn++) {
+             insn < array_end(part->disassembly.insns, part->disassembly.count); insn++) {
             if (x86_jumps_directly(&insn->x86) && (uint64_t)insn->x86.value == address &&
                 insn->reached && !add_site(search, part, insn, result, true))
                 return false;
@@ -121,11 +121,12 @@ static bool cover(struct search *search, const struct closure_part *part,
 
 static int add_new_sites(struct plan *plan, const struct plan *sites)
 {
-    for (struct site *site = sites->sites; site < sites->sites + sites->count; site++) {
+    for (struct site *site = sites->sites; site < array_end(sites->sites, sites->count); site++) {
         bool is_known = false;
 
         site->action = SITE_ALLOC_RETURN;
-        for (const struct site *other = plan->sites; other < plan->sites + plan->count; other++) {
+        for (const struct site *other = plan->sites; other < array_end(plan->sites, plan->count);
+             other++) {
             if (other->at.module.file != site->at.module.file ||
                 other->at.address != site->at.address)
                 continue;
@@ -149,9 +150,9 @@ int function_plan_results(struct plan *plan, struct space *space, const struct m
         return error_set(ENOTSUP, "nothing in %s tells where %s ends; install its debug symbols",
                          module->path, function->name);
     for (const struct closure_part *part = closure.parts;
-         !err && part < closure.parts + closure.part_count; part++) {
+         !err && part < array_end(closure.parts, closure.part_count); part++) {
         for (const struct instruction *insn = part->disassembly.insns;
-             !err && insn < part->disassembly.insns + part->disassembly.count; insn++) {
+             !err && insn < array_end(part->disassembly.insns, part->disassembly.count); insn++) {
             struct search search = {.closure = &closure};
             struct site own = timing_return_site(part, insn);
 

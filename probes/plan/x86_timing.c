@@ -1,5 +1,6 @@
 #include "probes/plan/timing.h"
 
+#include "compat/util/array.h"
 #include "compat/util/text.h"
 #include "symbolize/space/languages.h"
 
@@ -102,7 +103,7 @@ static struct survey survey_closure(const struct closure *closure)
     struct survey survey = {0};
 
     for (const struct closure_part *part = closure->parts;
-         part < closure->parts + closure->part_count; part++) {
+         part < array_end(closure->parts, closure->part_count); part++) {
         bool has_coroutine =
             placement_convention(part->module->file, &part->disassembly).coroutine_register !=
             X86_NO_REGISTER;
@@ -126,7 +127,7 @@ static int add_returns(struct timing *timing, const struct function *function,
     int err = 0;
 
     for (const struct closure_part *part = closure->parts;
-         part < closure->parts + closure->part_count; part++) {
+         part < array_end(closure->parts, closure->part_count); part++) {
         for (size_t i = 0; !err && i < part->disassembly.count; i++) {
             if (!closure_returns_at(part, &part->disassembly.insns[i]))
                 continue;

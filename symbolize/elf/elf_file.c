@@ -328,8 +328,8 @@ uint64_t elf_file_variable_offset(const struct elf_file *file, uint64_t address)
     if (!own || address - own->p_vaddr >= own->p_filesz)
         return 0;
     uint64_t offset = own->p_offset + (address - own->p_vaddr), page = offset / page_size;
-    for (const Elf64_Phdr *other = file->segments; other < file->segments + file->segment_count;
-         other++) {
+    for (const Elf64_Phdr *other = file->segments;
+         other < array_end(file->segments, file->segment_count); other++) {
         if (other != own && other->p_type == PT_LOAD && other->p_flags & PF_W && other->p_filesz &&
             other->p_offset / page_size <= page &&
             page <= (other->p_offset + other->p_filesz - 1) / page_size)

@@ -167,7 +167,7 @@ const struct frame_info *frame_info_at(struct elf_file *file, uint64_t address)
     *info = learned;
     if (!function && !count && info->entry.size)
         info->start_name = text_format("%s+%#" PRIx64, basename(file->path), info->entry.start);
-    for (const struct code_position *at = positions; at < positions + count; at++)
+    for (const struct code_position *at = positions; at < array_end(positions, count); at++)
         info->frames[info->depth++] =
             (struct frame){.kind = FRAME_MANAGED,
                            .name = intern_name(at->function),

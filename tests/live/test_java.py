@@ -220,5 +220,5 @@ def test_the_collector_s_cpu_time_agrees_with_the_jvm(lab, jdk):
 @pytest.mark.host_only
 def test_build_without_usdt_says_what_it_cannot_do(lab):
     target = start(lab, jdk="21")
-    assert "without USDT" in lab.run("calls", target.pid, status=1).stderr
+    assert "oldtrace profile" in lab.run("calls", target.pid, status=1).stderr
     assert "leave out -s" in lab.run("alloc", "-s", 1, "-p", target.pid, status=1).stderr

@@ -97,6 +97,7 @@ def test_slow_and_alloc_start_commands_too(lab):
     assert len(result.json("slow")) >= 5
     script = fixture("script/work.rb")
     words = tool("ruby"), "--disable-gems", script, "allocate"
+    # Ruby's start-up fills the ring, and what gets no stack must keep its class.
     assert lab.run("alloc", "-f", "-s", "1", "--", *words).folded_total("Point") == 100
 
 

@@ -305,4 +305,4 @@ def test_a_run_whose_removal_would_take_minutes_is_refused_beforehand(lab):
     before = code_of(target)
     words = "slow", "--as-kernel=4.5", "-d1", "-p", target.pid, f"{program()}:spread_*", "c:*cpy*"
     error = lab.run(*words, status=1).stderr
-    assert "to remove" in error and "narrow" in error and code_of(target) == before
+    assert "over a minute" in error and "name fewer" in error and code_of(target) == before

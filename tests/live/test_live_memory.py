@@ -106,7 +106,7 @@ def test_a_sample_that_outgrows_its_map_is_thinned_without_bias(lab):
     # So little lockable memory leaves room for a few thousand blocks.
     limited = [
         "prlimit",
-        f"--memlock={8 << 20}",
+        f"--memlock={1 << 20}",
         "setpriv",
         "--bounding-set=-ipc_lock,-sys_resource",
     ]

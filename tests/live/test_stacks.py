@@ -306,7 +306,7 @@ def test_an_unfit_perf_map_is_refused(lab, hidden_file, fault, message):
 
 
 @pytest.mark.once
-def test_javascript_frames_come_from_nodes_perf_map(lab, tmp_path):
+def test_a_perf_map_does_not_double_javascript_frames(lab, tmp_path):
     flags = ["--perf-basic-prof", "--interpreted-frames-native-stack"]
     target = lab.start(tool("node"), *flags, fixture("stacks/frames.js"), cwd=tmp_path)
     try:
@@ -315,7 +315,7 @@ def test_javascript_frames_come_from_nodes_perf_map(lab, tmp_path):
         os.unlink(f"/tmp/perf-{target.pid}.map")
     (row,) = result.slow_rows()
     ours = [match[1] for name in row.stack if (match := re.search(r"(\w+Call) .*frames.js", name))]
-    assert ours == ["innerCall", "outerCall"] and row.stack[-1] == "_start", row.stack
+    assert ours == ["innerCall", "outerCall"] and row.stack[-1] == "__libc_start_main", row.stack
 
 
 @pytest.mark.guest_only

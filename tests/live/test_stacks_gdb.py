@@ -69,7 +69,9 @@ def gdb_stacks(lab, command, spot, lines):
 def compare(lab, command, function, lines, least_stacks):
     truths = gdb_stacks(lab, command, function.split(":")[1], lines)
     target = lab.start(*command)
-    tracer = lab.trace("slow", "-p", target.pid, "-U", "-m", "0", "--stack-size", "60000", function)
+    tracer = lab.trace(
+        "slow", "-p", target.pid, "-U", "--native", "-m", "0", "--stack-size", "60000", function
+    )
     for line in lines:
         target.go(line)
     stacks = [row.stack for row in tracer.stop().slow_rows()]

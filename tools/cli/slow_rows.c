@@ -92,7 +92,7 @@ static void add_quoted(const struct argument *argument, struct buffer *out)
 static void add_arguments(const struct slow_call *call, struct buffer *out)
 {
     for (const struct argument *each = call->arguments;
-         each < call->arguments + call->argument_count; each++) {
+         each < array_end(call->arguments, call->argument_count); each++) {
         buffer_add_text(out, each > call->arguments ? " " : "");
         if (each->text)
             add_quoted(each, out);
@@ -111,7 +111,7 @@ static void add_json_arguments(const struct slow_call *call, struct buffer *out)
 {
     json_open_array(out, "arguments");
     for (const struct argument *each = call->arguments;
-         each < call->arguments + call->argument_count; each++) {
+         each < array_end(call->arguments, call->argument_count); each++) {
         if (each->type == ARGUMENT_STRING)
             json_bytes(out, NULL, each->text, each->length);
         else if (each->type == ARGUMENT_INT)

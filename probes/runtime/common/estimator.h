@@ -44,6 +44,8 @@ struct estimator {
     void (*free)(struct estimator *estimator);
     /* Until this time it wants hits without delay, since it reads memory that soon changes. */
     uint64_t urgent_until_ns;
+    /* It also takes what BPF summed up because the ring was full, though it asked for hits. */
+    bool takes_aggregates;
 };
 
 /* An estimator that keeps nothing between hits. NULL without memory. */

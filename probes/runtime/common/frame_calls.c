@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "compat/util/text.h"
 
@@ -43,8 +44,8 @@ int frame_calls_plan(const struct tracee *tracee, frame_site_finder find, bool t
     if (known->missing)
         return error_set(ENOTSUP, "cannot trace the calls of %s: %s; `%s` needs no probes",
                          tracee->module.path, known->missing, profile_command(tracee));
-    for (const struct site *each = known->plan.sites; each < known->plan.sites + known->plan.count;
-         each++) {
+    for (const struct site *each = known->plan.sites;
+         each < array_end(known->plan.sites, known->plan.count); each++) {
         struct site *site = plan_add(plan);
         if (!site)
             return error_no_memory();
@@ -64,7 +65,7 @@ bool frame_calls_has_jit_code(const struct tracee *tracee, const char *path)
 
     if (!tracee->process || process_mappings(tracee->process, &mappings, &count))
         return false;
-    for (const struct mapping *each = mappings; each < mappings + count; each++) {
+    for (const struct mapping *each = mappings; each < array_end(mappings, count); each++) {
         /* libffi's closures are writable too. Code on huge pages is the interpreter's own. */
         bool is_anonymous = (!*each->path || strncmp(each->path, "[anon", strlen("[anon")) == 0) &&
                             !each->writable && !space_module_at(tracee->space, each->start);

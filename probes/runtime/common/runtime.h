@@ -103,6 +103,7 @@ struct runtime {
     int (*check_calls)(struct tracee *tracee);
     /* The interned name for the two words of a site whose frame is named_later; or NULL. */
     const char *(*name_method)(struct tracee *tracee, const uint64_t parts[2]);
+    const char *top_level_name; /* of a script's own code, if that has no name in memory */
 
     /* Gets the hits of plan_gc()'s sites, in time order. */
     void (*decode_gc)(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);

@@ -56,9 +56,9 @@ const struct x86_instruction *code_next(const struct code_body *body,
     const struct instruction *next = previous ? (const struct instruction *)previous + 1 : NULL;
     const struct disassembly *part = previous ? part_at(body, previous->address) : body->parts;
 
-    if (previous && next < part->insns + part->count)
+    if (previous && next < array_end(part->insns, part->count))
         return &next->x86;
-    for (part += previous != NULL; part < body->parts + body->part_count; part++) {
+    for (part += previous != NULL; part < array_end(body->parts, body->part_count); part++) {
         if (part->count)
             return &part->insns->x86;
     }
@@ -165,7 +165,7 @@ struct site *code_plan_site(struct plan *plan, const struct module *module,
 
     if (!instruction || !placement_can_probe(instruction))
         return NULL;
-    for (struct site *site = plan->sites; site < plan->sites + plan->count; site++) {
+    for (struct site *site = plan->sites; site < array_end(plan->sites, plan->count); site++) {
         if (site->at.address == instruction->address && site->action == action)
             return site;
         shares_trap |= site->at.address == instruction->address;

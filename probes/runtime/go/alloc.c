@@ -151,8 +151,8 @@ int go_plan_alloc(struct tracee *tracee, const struct alloc_request *request,
     }
     method->sample_bytes = true;
     method->how = "at the allocator's entry";
-    for (const struct go_copy *go = state->copies; go < state->copies + state->count && !error;
-         go++) {
+    for (const struct go_copy *go = state->copies;
+         go < array_end(state->copies, state->count) && !error; go++) {
         if (go_version(go) > GO_NEWEST_KNOWN)
             log_warning("Go 1.%d is newer than this oldtrace: any new way to allocate is not seen",
                         go_version(go));

@@ -41,7 +41,8 @@ static void find_hosts(struct go_state *state)
 {
     struct go_copy *first_exporter = NULL;
 
-    for (struct go_copy *copy = state->copies; copy < state->copies + state->count; copy++) {
+    for (struct go_copy *copy = state->copies; copy < array_end(state->copies, state->count);
+         copy++) {
         bool exports = elf_file_export(copy->module.file, "runtime.allgs");
 
         if (exports && !first_exporter)

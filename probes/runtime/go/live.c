@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "probes/runtime/go/go.h"
 #include "symbolize/go/heap_profile.h"
@@ -109,8 +110,8 @@ static int list_live(struct estimator *estimator, const struct allocation_sink *
                          "run before it does, or report as it goes with --interval",
                          process_pid(heap->tracee->process));
     heap->sink = sink;
-    for (const struct go_copy *go = state->copies; !err && go < state->copies + state->count;
-         go++) {
+    for (const struct go_copy *go = state->copies;
+         !err && go < array_end(state->copies, state->count); go++) {
         if (go->host != go)
             continue;
         /* After too much overhead, the probes and the rate are gone before the last report. */
@@ -148,8 +149,8 @@ int go_plan_live(struct tracee *tracee, struct alloc_method *method)
     tracee->estimator = &heap->estimator;
     method->counted =
         "the whole heap as of the last collection, since this program's sampler has always run";
-    for (const struct go_copy *go = state->copies; !err && go < state->copies + state->count;
-         go++) {
+    for (const struct go_copy *go = state->copies;
+         !err && go < array_end(state->copies, state->count); go++) {
         if (go->host == go && !go_find_heap_records(go->module.file))
             return error_set(ENOTSUP, "the heap profile of %s cannot be found; leave out --live",
                              go->module.path);

@@ -242,7 +242,7 @@ int allocator_open(struct allocator *allocator, const struct module *module, boo
     bool has_malloc = count && elf_file_symbol(module->file, "malloc") && !is_shim(module);
 
     *allocator = (struct allocator){.module = module};
-    for (const struct symbol *function = functions; !err && function < functions + count;
+    for (const struct symbol *function = functions; !err && function < array_end(functions, count);
          function++) {
         struct signature signature;
 

@@ -40,7 +40,7 @@ static int plan_entry(struct plan *plan, const struct module *module,
 static struct site *find_mark(const struct plan *plan, const struct module *module,
                               uint64_t address)
 {
-    for (struct site *site = plan->sites; site < plan->sites + plan->count; site++) {
+    for (struct site *site = plan->sites; site < array_end(plan->sites, plan->count); site++) {
         if (site->action == SITE_ALLOC_FORWARD && site->at.module.file == module->file &&
             site->at.address == address)
             return site;
@@ -97,7 +97,7 @@ int allocator_plan(struct allocator *allocator, uint64_t largest, struct plan *p
     int err = allocator_choose_probes(allocator);
 
     for (const struct entry_point *entry = allocator->entries;
-         !err && entry < allocator->entries + allocator->count; entry++) {
+         !err && entry < array_end(allocator->entries, allocator->count); entry++) {
         if (entry->probed)
             err = plan_entry(plan, allocator->module, entry, largest)
                       ?: plan_jumps(plan, allocator->module, entry);
@@ -135,7 +135,7 @@ int allocator_plan_blocks(const struct allocator *allocator, struct space *space
     int err = 0;
 
     for (const struct entry_point *entry = allocator->entries;
-         !err && entry < allocator->entries + allocator->count; entry++) {
+         !err && entry < array_end(allocator->entries, allocator->count); entry++) {
         if (entry->probed)
             err = function_plan_results(plan, space, module, entry->function,
                                         entry->signature.stores_result);

@@ -60,7 +60,7 @@ static int plan_large_objects(const struct module *module, struct plan *plan)
     const struct symbol *functions = elf_file_functions(module->file, &count);
     int err = 0;
 
-    for (const struct symbol *function = functions; !err && function < functions + count;
+    for (const struct symbol *function = functions; !err && function < array_end(functions, count);
          function++) {
         for (size_t i = 0; !err && i < ARRAY_SIZE(LARGE_SPACES); i++) {
             if (starts_with(function->name, LARGE_SPACES[i]) && !strchr(function->name, '.'))
@@ -72,7 +72,8 @@ static int plan_large_objects(const struct module *module, struct plan *plan)
     }
     if (!err)
         err = allocator_plan(&allocator, 0, plan);
-    for (struct site *site = plan->sites + first; site < plan->sites + plan->count; site++)
+    for (struct site *site = plan->sites + first; site < array_end(plan->sites, plan->count);
+         site++)
         site->args[ALLOC_SIZE].size = sizeof(int);
     allocator_close(&allocator);
     return err;

@@ -34,7 +34,7 @@ static int add_entry_points(struct allocator *allocator)
     const struct symbol *functions = elf_file_functions(allocator->module->file, &count);
     int err = 0;
 
-    for (const struct symbol *function = functions; !err && function < functions + count;
+    for (const struct symbol *function = functions; !err && function < array_end(functions, count);
          function++) {
         char *end = NULL;
         uint32_t bytes = strncmp(function->name, SIZED, strlen(SIZED))

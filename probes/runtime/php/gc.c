@@ -4,6 +4,7 @@
  */
 #include <stdio.h>
 
+#include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "probes/plan/function.h"
 #include "probes/runtime/common/script.h"
@@ -74,8 +75,8 @@ int php_plan_gc(struct tracee *tracee, struct plan *plan)
                          module->path);
     int count = function_plan_returns(plan, module, collector);
     int err = count < 0 ? count : function_plan_entry(plan, module, collector, 0, &entry);
-    for (struct site *site = plan->sites + first; !err && site < plan->sites + plan->count;
-         site++) {
+    for (struct site *site = plan->sites + first;
+         !err && site < array_end(plan->sites, plan->count); site++) {
         site->tag = site == entry ? GC_START : GC_DONE;
         site->args[ARG_RUNS] = operand_global(site->at.address, runs, COUNTER_BYTES);
     }

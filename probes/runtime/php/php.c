@@ -64,6 +64,7 @@ const struct runtime runtime_php = {
     .plan_alloc = php_plan_alloc,
     .new_estimator = php_new_estimator,
     .check_calls = php_check_calls,
+    .top_level_name = "main",
     .decode_gc = php_decode_gc,
     .explain_silence = php_explain_silence,
     .release = stages_release,

@@ -234,8 +234,6 @@ static bool add_functions(const struct finder *finder, const struct php_release 
     if (!(site = add_entry(finder, elf_file_export(file, "execute_ex"), 1)))
         return false;
     fill_enter(site, site->args[0]);
-    /* A file's own code has no name, and is no call. */
-    site->filters[1] = filter_range(function_field(FUNCTION_NAME, X86_WORD), 0, 0);
     return true;
 }
 

@@ -111,7 +111,8 @@ static int plan_slots(struct tracee *tracee, const struct ruby_vm *vm, struct pl
     }
     if (!err)
         err = allocator_plan(&allocator, 0, plan);
-    for (struct site *site = plan->sites + first; site < plan->sites + plan->count; site++)
+    for (struct site *site = plan->sites + first; site < array_end(plan->sites, plan->count);
+         site++)
         site->tag =
             site->label && strcmp(site->label, instances.name) == 0 ? TAG_INSTANCE : TAG_SLOT;
     allocator_close(&allocator);
@@ -160,7 +161,9 @@ static int add(struct estimator *estimator, struct allocation *allocation,
 {
     struct slots *slots = (struct slots *)estimator;
     struct ruby_vm vm = ruby_vm_of(slots->tracee);
-    uint64_t slot = RUBY_SLOT_BYTES, wanted = allocation->hit->args[ALLOC_SIZE];
+    uint64_t slot = RUBY_SLOT_BYTES,
+             wanted = allocation->hit ? allocation->hit->args[ALLOC_SIZE]
+                                      : (uint64_t)(allocation->bytes / allocation->objects);
 
     if (allocation->site->tag == TAG_MALLOC) {
         allocation->class_name = text_format("[malloc]");
@@ -189,6 +192,7 @@ struct estimator *ruby_new_estimator(struct tracee *tracee)
 
     struct slots *slots = malloc(sizeof(*slots));
     if (slots)
-        *slots = (struct slots){{.add = add, .free = free_slots}, tracee, {0}};
+        *slots =
+            (struct slots){{.add = add, .free = free_slots, .takes_aggregates = true}, tracee, {0}};
     return slots ? &slots->estimator : NULL;
 }

@@ -6,6 +6,7 @@
  * such a function returns. gc_enter() is known by its check that no step is under way: a branch to
  * code that reports the bug "during_gc != 0".
  */
+#include "compat/util/array.h"
 #include "compat/util/error.h"
 #include "probes/plan/function.h"
 #include "probes/runtime/common/script.h"
@@ -142,8 +143,8 @@ int ruby_plan_gc_steps(struct tracee *tracee, struct plan *plan)
                          "%s has no USDT probes, and its collector is not like that of Ruby 3.1 to "
                          "4.0; `oldtrace profile --native` shows the collector's time",
                          tracee->module.path);
-    for (struct site *site = plan->sites + first; !err && site < plan->sites + plan->count;
-         site++) {
+    for (struct site *site = plan->sites + first;
+         !err && site < array_end(plan->sites, plan->count); site++) {
         struct operand *mode = &site->args[ARG_MODE];
 
         /* Both are fields of the object space. */

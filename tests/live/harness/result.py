@@ -81,7 +81,7 @@ class Result:
             if re.match(r"METHOD +# CALLS", line):
                 tables.append({})
                 continue
-            match = _parse(r"(.*?) +(\d+)(?: +(\d+\.\d\d))?(?: +\d+\.\d\d)?", line)
+            match = _parse(r"(.*?) +(\d+)(?: +(?:(\d+\.\d\d)|-))?(?: +(?:\d+\.\d\d|-))?", line)
             assert tables and match[1] not in tables[-1], f"stray or repeated row: {line!r}"
             tables[-1][match[1]] = CallRow(int(match[2]), float(match[3]) if match[3] else None)
         return tables
