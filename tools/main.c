@@ -120,10 +120,14 @@ static int generate(const char *what)
 
 static const char *command_names(void)
 {
-    const char *names = commands[0]->name;
+    const char *names = "";
 
-    for (const struct command *const *command = commands + 1; *command; command++)
-        names = text_format("%s%s%s", names, command[1] ? ", " : " or ", (*command)->name);
+    for (const struct command *const *command = commands; *command; command++)
+        names = text_format("%s%s%s", names,
+                            !*names      ? ""
+                            : command[1] ? ", "
+                                         : " or ",
+                            (*command)->name);
     return names;
 }
 

@@ -34,7 +34,7 @@ enum probe_reach {
  * sets are gone, so that no hit counts twice.
  */
 int probe_set_open(struct process *process, enum probe_reach reach, size_t count,
-                   struct probe_set **set);
+                   struct probe_set **opened);
 /* The expected_attach_type to load the next probe's program with. 0 always works, more slowly. */
 uint32_t probe_set_attach_type(struct probe_set *set, enum probe_kind kind);
 /* The probe is live when this returns. After a failure, the set is only fit to be closed. */

@@ -73,13 +73,16 @@ static const struct module *module_of(struct space *space, const struct runtime 
 static const struct runtime *detect(struct space *space)
 {
     const struct module *program = space_module(space, 0);
-    const struct runtime *found = program ? runtime_in_module(program) : NULL;
 
-    for (size_t i = 0; !found && i < ARRAY_SIZE(languages); i++) {
-        if (module_of(space, languages[i]))
-            found = languages[i];
+    for (size_t i = 0; program && i < ARRAY_SIZE(languages); i++) {
+        if (languages[i]->detect(program))
+            return languages[i];
     }
-    return found;
+    for (size_t i = 0; i < ARRAY_SIZE(languages); i++) {
+        if (module_of(space, languages[i]))
+            return languages[i];
+    }
+    return NULL;
 }
 
 bool runtime_is_awaited(struct process *process)

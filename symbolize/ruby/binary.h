@@ -17,7 +17,7 @@ struct ruby_release {
     int body_insns_info, insn_info_bytes;
     enum ruby_class_storage class_storage;
     int classpath, attached_object;
-    uint64_t singleton_flag;
+    uint32_t singleton_flag;
     int max_iv_count; /* in a class; only for 3.2 and 3.3 */
 };
 

@@ -69,7 +69,7 @@ bool x86_call_ends_at(struct elf_file *file, uint64_t address, uint64_t *callee)
         *callee = is_stub(file, call.value) ? 0 : call.value;
         return true;
     }
-    for (uint8_t length = 2; length <= MAX_CALL_LENGTH; length++) {
+    for (int length = 2; length <= MAX_CALL_LENGTH; length++) {
         if (is_call(file, address, length, &call) && call.indirect)
             return true;
     }

@@ -35,7 +35,7 @@ USAGE_ERRORS = {
     "gc PID --debug-dir /dev/null": "takes a directory",
     "gc PID --user nobody": "add '-- COMMAND'",
     "gc -p PID -- true": "leave out one",
-    "calls PID soon": "INTERVAL takes a number",
+    "calls PID soon": "INTERVAL takes seconds",
     "calls PID -T 1.5": "-T takes a whole number",
     "calls PID -l none": "nothing to count",
     "calls PID --usdt name": "PROVIDER:NAME",

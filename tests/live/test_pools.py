@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from fpm import Pool, connect
-from harness import PYTHON, fixture, scaled, tool, tracefs_probes, wait_until
+from harness import PYTHON, fixture, scaled, tracefs_probes, wait_until
 
 JSON = ("--format", "json")
 REQUESTS = 8

@@ -1,5 +1,6 @@
 """alloc on Ruby: by class, and by the line that made the object."""
 
+import signal
 from collections import Counter
 
 import pytest
@@ -40,3 +41,13 @@ def test_the_estimate_is_close_and_loses_nothing(lab):
     _, result = profile(lab, "flood")
     assert result.folded_total("Point") == pytest.approx(200_000, rel=0.1)
     assert "lost" not in result.stderr
+
+
+def test_objects_that_get_no_stack_keep_their_class(lab):
+    target = lab.start(tool("ruby"), "--disable-gems", fixture("script/work.rb"))
+    tracer = lab.trace("alloc", "-f", "-s", "1", "--max-overhead", "100", target.pid)
+    tracer.signal(signal.SIGSTOP)
+    target.go("flood")
+    tracer.signal(signal.SIGCONT)
+    result = tracer.stop()
+    assert result.folded_total("Point") == 200_000 and "Point;[unattributed]" in result.stdout

@@ -66,6 +66,12 @@ def gdb_stacks(lab, command, spot, lines):
     return [[acceptable_names(at, each["maps"]) for at in each["frames"]] for each in records]
 
 
+def native_frames(stack, truth):
+    """Without the frames of a script, which gdb cannot see. A misnamed frame leaves a gap."""
+    known = set().union(*truth)
+    return [frame for frame in stack if frame in known or "+0x" in frame]
+
+
 def compare(lab, command, function, lines, least_stacks):
     truths = gdb_stacks(lab, command, function.split(":")[1], lines)
     target = lab.start(*command)
@@ -76,6 +82,8 @@ def compare(lab, command, function, lines, least_stacks):
         target.go(line)
     stacks = [row.stack for row in tracer.stop().slow_rows()]
     assert len(stacks) == len(truths) >= least_stacks
+    if function.startswith("c:"):
+        stacks = list(map(native_frames, stacks, truths))
 
     total = sum(max(len(stack), len(truth)) for stack, truth in zip(stacks, truths))
     pairs = [pair for stack, truth in zip(stacks, truths) for pair in zip(stack, truth)]

@@ -140,7 +140,7 @@ static bool add_enter(const struct finder *finder, uint64_t handler)
     struct site *site = (holders || is_untouched) && hook
                             ? code_plan_site(finder->plan, finder->module, end, SITE_CALL_ENTER)
                             : NULL;
-    if (!site)
+    if (!end || !site)
         return false;
     fill_enter(site, holders ? operand_register(__builtin_ctz(holders))
                              : operand_load(operand_register(CPU_R14), EX_CALL, X86_WORD));

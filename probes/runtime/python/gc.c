@@ -43,7 +43,7 @@ static uint64_t find_collector(struct elf_file *file, unsigned *argument)
     const struct x86_instruction *pass = NULL, *call = NULL;
     struct code_body body;
 
-    if (code_body_open(&body, file, collect ? collect->address : 0))
+    if (code_body_open(&body, file, collect ? collect->address : 0) && collect)
         pass = code_search(&body, collect->address, passes_oldest_generation, NULL);
     if (pass) {
         call = code_block_end(&body, pass);

@@ -144,7 +144,11 @@ static const char *class_name(struct slots *slots, const struct ruby_vm *vm, uin
     const char **name = table_put(&slots->names, &class, sizeof(class), sizeof(*name));
     if (name && !*name && class)
         *name = ruby_class_name(vm, class);
-    return name && *name ? *name : text_format(class ? "[anonymous]" : "[internal]");
+    if (name && *name)
+        return *name;
+    return text_format(!class                 ? "[internal]"
+                       : ruby_word(vm, class) ? "[anonymous]"
+                                              : "[unreadable]");
 }
 
 /* An instance gets room for as many variables as others of its class have had, if that fits. */
