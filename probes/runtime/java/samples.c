@@ -8,7 +8,7 @@
 #include "probes/runtime/common/script.h"
 #include "probes/runtime/java/census.h"
 #include "probes/runtime/java/java.h"
-#include "probes/runtime/java/seats.h"
+#include "probes/runtime/java/phases.h"
 #include "probes/runtime/java/tlab.h"
 
 /* Most programs pass through some short cycle, which is not worth a warning. */

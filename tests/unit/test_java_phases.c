@@ -1,7 +1,7 @@
 /* Samples a simulated loop at the strides that buffers would, and compares with its true shares. */
 #include "compat/util/array.h"
 #include "compat/util/text.h"
-#include "probes/runtime/java/seats.h"
+#include "probes/runtime/java/phases.h"
 #include "tests/unit/suite.h"
 
 #define SITES 3

@@ -1,4 +1,4 @@
-#include "probes/runtime/java/seats.h"
+#include "probes/runtime/java/phases.h"
 
 #include <stdlib.h>
 
