@@ -171,7 +171,7 @@ static bool try_stack_indexing(void)
 
 /*
  * A directory as the file shows that the kernel knows such links. The first ones saw only the main
- * thread, and the change that mended this also began to refuse a negative pid.
+ * thread, and the change that fixed this also began to refuse a negative pid.
  */
 static bool try_uprobe_links(void)
 {
@@ -182,9 +182,9 @@ static bool try_uprobe_links(void)
     bool known = link.program_fd >= 0 && uprobe_link_create(&link) == -EBADF;
 
     link.pid = -1;
-    bool mended = known && uprobe_link_create(&link) == -EINVAL;
+    bool is_fixed = known && uprobe_link_create(&link) == -EINVAL;
     file_close(&link.program_fd);
-    return mended;
+    return is_fixed;
 }
 
 static const struct {

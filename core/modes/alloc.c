@@ -35,6 +35,7 @@ struct allocs {
     bool adaptive;
     bool needs_hits; /* the estimator cannot take aggregates */
     uint64_t period, paced_ns, paced_records;
+    uint64_t stackless, collected_ns; /* at the last early collection */
     struct live_blocks live;
 };
 
@@ -298,6 +299,21 @@ static void steer(struct allocs *allocs, uint64_t records)
     }
 }
 
+/* An estimator names classes from the target's memory, so it cannot wait for the report. */
+static int collect_stackless(struct allocs *allocs)
+{
+    uint64_t counters[COUNTER_COUNT], now_ns = clock_now_ns();
+
+    if (!allocs->needs_hits || now_ns - allocs->collected_ns < PACE_EVERY_NS)
+        return 0;
+    maps_counters(tracer_maps(allocs->mode.tracer), counters);
+    if (counters[COUNTER_STACKLESS] == allocs->stackless)
+        return 0;
+    allocs->stackless = counters[COUNTER_STACKLESS];
+    allocs->collected_ns = now_ns;
+    return collect(allocs);
+}
+
 static int pace(void *state)
 {
     struct allocs *allocs = state;
@@ -305,7 +321,7 @@ static int pace(void *state)
 
     if (allocs->adaptive)
         steer(allocs, events_received(tracer_events(tracer)));
-    return live_blocks_upkeep(&allocs->live) ?: publish_pace(allocs);
+    return live_blocks_upkeep(&allocs->live) ?: collect_stackless(allocs) ?: publish_pace(allocs);
 }
 
 static int take_block(void *state, struct target *target, const struct allocation *allocation)

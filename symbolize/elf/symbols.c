@@ -11,7 +11,7 @@ enum {
     MAX_NESTED = 16,
 };
 
-/* In the order of search. Those after SOURCE_SYMTAB are dear to open. */
+/* In the order of search. Those after SOURCE_SYMTAB are expensive to open. */
 enum source {
     SOURCE_DYNSYM,
     SOURCE_SYMTAB,

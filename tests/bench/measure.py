@@ -42,7 +42,7 @@ class Tool:
     check: Check
     ready: str = "^Tracing"
     env: Mapping[str, str] = field(default_factory=dict)
-    # A dear tracer gets this share of the work, and sits out the later rounds.
+    # An expensive tracer gets this share of the work, and sits out the later rounds.
     share: float = 1
     max_rounds: Optional[int] = None
     # Run once before the rounds, for a tool that counts nothing itself.

@@ -49,7 +49,7 @@ def load(request, clients=1):
 
 
 def on_own_socket(lab, command, **options):
-    """{} in the command stands for a socket that is bound already. Gives the server and its port."""
+    """{} in the command stands for a socket that is bound. Gives the server and its port."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         words = [str(word).format(listener.fileno()) for word in command]
         return lab.spawn(*words, pass_fds=[listener.fileno()], **options), listener.getsockname()[1]

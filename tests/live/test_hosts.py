@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import OLDTRACE, IN_GUEST, KERNEL, OLDTRACE, fixture, tool, wait_until
+from harness import IN_GUEST, KERNEL, OLDTRACE, fixture, tool, wait_until
 from subject import (
     MOUNT_TRACEFS,
     STEPS,

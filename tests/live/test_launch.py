@@ -95,11 +95,10 @@ def test_slow_and_alloc_start_commands_too(lab):
     program = fixture("script/syscalls")
     result = lab.run("slow", *JSON, "-m", "19", "c:syscall", "--", program, 0)
     assert len(result.json("slow")) >= 5
-    # A class is named from the memory of the process, so this one outlives the trace.
-    script = "class Point; end; 100.times { Point.new }; warn 'made'; sleep"
-    tracer = lab.trace("alloc", "-f", "-s", "1", "--", tool("ruby"), "--disable-gems", "-e", script)
-    wait_until(lambda: "made" in tracer.stderr.text, "the objects")
-    assert tracer.stop().folded_total("Point") == 100
+    # A class is named from the memory of the process, so this one lingers.
+    script = f"class Point; end; 100.times {{ Point.new }}; sleep {scaled(1)}"
+    words = tool("ruby"), "--disable-gems", "-e", script
+    assert lab.run("alloc", "-f", "-s", "1", "--", *words).folded_total("Point") == 100
 
 
 @pytest.mark.parametrize("user, ids", [("nobody", "65534:65534"), ("1234:567", "1234:567")])

@@ -102,7 +102,7 @@ def test_kill_lowers_the_semaphore_of_a_fork_too(lab):
     target = lab.start(program())
     tracer = lab.trace("calls", *USDT, target.pid)
     child = int(target.go("fork"))
-    # The report shows that the news of the fork has been read.
+    # The report shows that the record of the fork has been read.
     tracer.signal(signal.SIGUSR1)
     tracer.expect("^METHOD")
     assert (semaphore(target), semaphore(target, child)) == (1, 1)

@@ -1,4 +1,4 @@
-"""alloc --live on native code: what has not been freed, against what the program is known to keep."""
+"""alloc --live on native code: what has not been freed, against what the program keeps."""
 
 import re
 

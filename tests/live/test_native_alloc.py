@@ -138,7 +138,7 @@ def test_totals_stay_exact_when_stacks_are_lost(lab):
 
 
 def estimates(lab, rounds, *options):
-    """(name, field, estimate, half the width of its interval, truth) for each function and value."""
+    """(name, field, estimate, half its interval, truth) for each function and value."""
     target = lab.start(fixture("alloc/sizes"))
     tracer = lab.trace("alloc", "-p", target.pid, "--format", "json", *options)
     truth = truth_of(target.go(f"mixed {rounds}"))

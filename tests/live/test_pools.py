@@ -1,15 +1,11 @@
 """Worker pools: repeated -p and --children, on php-fpm and on a forking Python server."""
 
-import re
-import socket
-import struct
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from fpm import Pool, connect
-from harness import PYTHON, fixture, scaled, tracefs_probes, wait_until
+from harness import PYTHON, fixture, tracefs_probes, wait_until
 
 JSON = ("--format", "json")
 REQUESTS = 8
@@ -18,7 +14,7 @@ BLOCK = 123457
 
 def inherits(lab, tracer):
     """Whether a child has its parent's probes from the start. Otherwise it gets its own, later."""
-    # Long-term kernels got the mend of 4.14 too, at some point that only a trial can tell.
+    # Long-term kernels got the fix of 4.14 too, at some point that only a trial can tell.
     backported = lab.kernel >= (4, 9) and "tracefs, inherited" in tracer.stderr.text
     return lab.kernel >= (4, 14) or backported
 

@@ -11,8 +11,8 @@
 
 static const struct hotspot_object OBJECT = {"[B", SIZE};
 
-static struct seats seats;
-static struct seat_watch watch;
+static struct phases phases;
+static struct loop_watch watch;
 static struct cycle cycle;
 static uint64_t position, strays;
 static double estimate[SITES];
@@ -37,8 +37,8 @@ static void sample(const char *loop, uint64_t objects)
     position += objects;
 
     struct allocation allocation = allocation_by(loop[position % strlen(loop)] - '0', objects);
-    seats_hold(&seats, &watch, &(struct seat_sample){OBJECT, position * SIZE + strays, &cycle},
-               &allocation);
+    phases_hold(&phases, &watch, &(struct loop_sample){OBJECT, position * SIZE + strays, &cycle},
+                &allocation);
     credit(&allocation);
 }
 
@@ -52,16 +52,16 @@ static void report(void)
 {
     struct allocation allocation;
 
-    seats_divide(&seats, &watch);
-    while (seats_settle(&seats, &allocation))
+    phases_divide(&phases, &watch);
+    while (phases_settle(&phases, &allocation))
         credit(&allocation);
 }
 
 static void finish(void)
 {
-    seats_leave(&seats, &watch);
+    phases_leave(&phases, &watch);
     report();
-    ck_assert_uint_eq(table_count(&seats.sites), 0);
+    ck_assert_uint_eq(table_count(&phases.sites), 0);
     ck_assert_double_eq_tol(estimate[0] + estimate[1] + estimate[2], (double)position, 1e-3);
 }
 
@@ -70,7 +70,7 @@ static void assert_share(int site, double share)
     ck_assert_double_eq_tol(estimate[site] / (double)position, share, 0.01);
 }
 
-START_TEST(each_seat_gets_its_share_however_seldom_it_is_sampled)
+START_TEST(each_phase_gets_its_share_however_seldom_it_is_sampled)
 {
     static const char *const loops[] = {"01", "0001", "012", "00102", "0000001", "01010102"};
 
@@ -100,7 +100,7 @@ START_TEST(what_was_learnt_outlasts_a_report)
     assert_share(1, 0.5);
 }
 
-/* Each phase is stuck on a seat of its own, as the two sites of one loop could be. */
+/* Each phase is stuck on a phase of its own, as the two sites of one loop could be. */
 START_TEST(two_phases_are_not_taken_for_one_loop)
 {
     run("0", 900, STRIDE);
@@ -147,28 +147,28 @@ START_TEST(bytes_without_a_sample_are_divided_too)
     run("01", 30, STRIDE + 1);
 
     struct allocation owed = allocation_by(0, 1000000), unknown = allocation_by(0, 1);
-    ck_assert(!seats_add(&seats, &(struct hotspot_object){"[I", SIZE}, &unknown));
-    ck_assert(seats_add(&seats, &OBJECT, &owed));
+    ck_assert(!phases_add(&phases, &(struct hotspot_object){"[I", SIZE}, &unknown));
+    ck_assert(phases_add(&phases, &OBJECT, &owed));
     position += 1000000;
     finish();
     assert_share(1, 0.5);
-    ck_assert(!seats_add(&seats, &OBJECT, &owed));
+    ck_assert(!phases_add(&phases, &OBJECT, &owed));
 }
 
-START_TEST(seats_that_are_never_sampled_raise_a_doubt)
+START_TEST(phases_that_are_never_sampled_raise_a_doubt)
 {
     cycle = (struct cycle){.kinds = {{OBJECT, 2}}, .count = 1, .bytes = (uint64_t)2 * SIZE};
     run("01", 100, STRIDE + 1);
     run("01", 100, STRIDE);
     finish();
-    ck_assert(!seats.in_doubt);
+    ck_assert(!phases.in_doubt);
     run("01", 100, STRIDE);
     finish();
-    ck_assert(seats.in_doubt);
+    ck_assert(phases.in_doubt);
 }
 
-SUITE_MAIN("java_seats", each_seat_gets_its_share_however_seldom_it_is_sampled,
+SUITE_MAIN("java_phases", each_phase_gets_its_share_however_seldom_it_is_sampled,
            what_was_learnt_outlasts_a_report, two_phases_are_not_taken_for_one_loop,
            a_loop_that_changes_is_learnt_afresh, an_allocation_from_outside_ends_what_was_learnt,
            a_random_order_keeps_its_samples, bytes_without_a_sample_are_divided_too,
-           seats_that_are_never_sampled_raise_a_doubt)
+           phases_that_are_never_sampled_raise_a_doubt)

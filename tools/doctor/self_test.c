@@ -159,7 +159,7 @@ static int count_hit(void *context, const struct event *event)
     return 0;
 }
 
-/* The rings also carry news of the host's processes, which must not crowd out the hits. */
+/* The rings also carry the host's side-band records, which must not crowd out the hits. */
 static int drain(struct self_test *test)
 {
     return events_drain(test->events, UINT64_MAX, count_hit, test);

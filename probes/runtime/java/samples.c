@@ -29,7 +29,7 @@ struct thread {
     struct tlab_account account;
     struct census_watch census;
     struct cycle_watch watch;
-    struct seat_watch seat;
+    struct loop_watch loop;
 };
 
 struct java_estimator {
@@ -38,7 +38,7 @@ struct java_estimator {
     struct table threads; /* by the address of the JavaThread */
     struct census census;
     struct table cycle_sites;
-    struct seats seats;
+    struct phases phases;
     /* Sums over the samples so far: of what they stood for, and of its square. */
     double objects, bytes, squares;
     uint64_t unplaced; /* bytes that are yet to be passed on */
@@ -79,11 +79,11 @@ static void open_account(void *context, uint64_t address)
 static void close_thread(struct java_estimator *java, struct thread *thread, uint64_t total)
 {
     java->unplaced += tlab_close(&thread->account, total) + llround(thread->census.small_bytes);
-    seats_leave(&java->seats, &thread->seat);
+    phases_leave(&java->phases, &thread->loop);
     table_remove(&java->threads, thread);
 }
 
-/* Bytes that the cycles or the seats have moved are as uncertain as the samples they came from. */
+/* Bytes that the cycles or the phases have moved are as uncertain as the samples they came from. */
 static void set_variance(const struct java_estimator *java, struct allocation *allocation)
 {
     double size = allocation->objects > 0 ? allocation->bytes / allocation->objects : 0;
@@ -134,9 +134,9 @@ static void weigh_sample(struct java_estimator *java, struct thread *thread,
         thread->census.is_known &= thread->watch.cycle.kinds[i].object.size < CENSUS_LARGE_BYTES;
     census_share(&java->census, &thread->census, &object, weight.ends_buffer, allocation);
     cycle_share(&java->cycle_sites, &thread->watch.cycle, &object, allocation);
-    seats_hold(&java->seats, &thread->seat,
-               &(struct seat_sample){object, sample.total - sample.size, &thread->watch.cycle},
-               allocation);
+    phases_hold(&java->phases, &thread->loop,
+                &(struct loop_sample){object, sample.total - sample.size, &thread->watch.cycle},
+                allocation);
     allocation->objects = allocation->bytes / size;
     allocation->bytes_variance += allocation->bytes * fmax(0, allocation->bytes - size);
     allocation->objects_variance = allocation->bytes_variance / (size * size);
@@ -218,7 +218,7 @@ static bool settle_cycles(struct java_estimator *java, struct allocation *alloca
     while (cycle_settle(&java->cycle_sites, allocation, &object, &misses)) {
         if (misses >= MANY_MISSES)
             script_warn_once(UNSAMPLED_SITES);
-        if (!seats_add(&java->seats, &object, allocation))
+        if (!phases_add(&java->phases, &object, allocation))
             return true;
     }
     return false;
@@ -227,13 +227,13 @@ static bool settle_cycles(struct java_estimator *java, struct allocation *alloca
 static bool settle(struct java_estimator *java, struct allocation *allocation)
 {
     if (census_settle(&java->census, allocation) || settle_cycles(java, allocation) ||
-        seats_settle(&java->seats, allocation))
+        phases_settle(&java->phases, allocation))
         return true;
     for (struct thread *each = table_first(&java->threads); each; each = table_next(each))
-        seats_divide(&java->seats, &each->seat);
-    if (java->seats.in_doubt)
+        phases_divide(&java->phases, &each->loop);
+    if (java->phases.in_doubt)
         script_warn_once(STUCK_SAMPLES);
-    return seats_settle(&java->seats, allocation);
+    return phases_settle(&java->phases, allocation);
 }
 
 /* The bytes are exact. Their number of objects can only be guessed from the sizes of the others. */
@@ -277,11 +277,11 @@ static void release(struct estimator *estimator)
     struct java_estimator *java = (struct java_estimator *)estimator;
 
     for (struct thread *each = table_first(&java->threads); each; each = table_next(each))
-        seats_leave(&java->seats, &each->seat);
+        phases_leave(&java->phases, &each->loop);
     table_clear(&java->threads);
     census_clear(&java->census);
     table_clear(&java->cycle_sites);
-    table_clear(&java->seats.sites);
+    table_clear(&java->phases.sites);
     free(java);
 }
 
