@@ -13,6 +13,7 @@
 #include "compat/proc/process.h"
 #include "compat/util/clock.h"
 #include "compat/util/file.h"
+#include "compat/util/signals.h"
 #include "compat/util/text.h"
 #include "core/launch/user.h"
 
@@ -149,6 +150,8 @@ static int await_attach(struct launch *launch, const struct launch_config *confi
         if (err == -ECHILD)
             return explain_end(launch, config, refusal);
         if (err == -ETIMEDOUT && notice_ns < limit_ns) {
+            /* The note invites Ctrl-C, which must wait for hold_next() to be answered. */
+            signals_block();
             log_note("waiting for %s to start or load what is to be traced%s", launch->name,
                      refusal);
             notice_ns = UINT64_MAX;

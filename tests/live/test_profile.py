@@ -132,7 +132,7 @@ def test_the_table_ends_with_the_largest_and_its_stack(lab):
     assert lines[0].split() == ["SELF%", "TOTAL%", "FUNCTION"]
     rows = [line.split() for line in lines if re.match(r" +\d+\.\d ", line)]
     assert len(rows) <= 2 and rows[-1][2] == "spin" and float(rows[-1][0]) > 90
-    assert "start_thread" in [line.strip() for line in lines[len(rows) :]]
+    assert {"clone", "clone3"} & {line.strip() for line in lines[len(rows) :]}
 
 
 @pytest.mark.once
@@ -148,7 +148,7 @@ def test_pprof_has_files_and_lines(lab, tmp_path):
 @pytest.mark.once
 def test_deep_and_huge_stacks_are_whole_or_marked(lab):
     stacks = profile(lab, threads(lab, "deep", "huge")).folded()
-    assert all(stack[1] == "[truncated]" or "start_thread" in stack for stack in stacks)
+    assert all(stack[1] in ("[truncated]", "clone", "clone3") for stack in stacks)
     assert {stack[-1] for stack in stacks} >= {"spin"}
 
 

@@ -47,7 +47,7 @@ def test_a_deadlock_and_a_spin_look_different(lab, build):
         )
 
     text = wait_until(report, "the deadlock")
-    assert re.search(r"pthread_mutex_lock\S*\n    debit\n    transfer\n    start_thread", text)
+    assert re.search(r"pthread_mutex_lock\S*\n    debit\n    transfer\n    \S+\n    \w*clone", text)
     assert re.search(r'1 thread, running: \d+ "spin"\n    spin\n', text)
     assert "    with_alloca\n    stale\n" in text and "descend" not in text
 
