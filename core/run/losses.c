@@ -58,6 +58,9 @@ static const struct {
     [LOSS_PROBE_GAPS] = {"probe_gaps", "time", "times",
                          "the probes had to be placed again, because the thread they hung on "
                          "exited; events meanwhile are missing"},
+    [LOSS_SAMPLER_GAPS] = {"sampler_gaps", "time", "times",
+                           "the program turned its allocation sampler off; the allocations of up "
+                           "to 25 ms are missing before oldtrace turned it on again"},
 };
 
 void losses_publish(struct losses *losses, struct run_status *status)

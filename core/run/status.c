@@ -86,6 +86,7 @@ void status_refresh(struct tracer *tracer, bool final)
     lost[LOSS_LATE_LIBRARIES] = targets->missed.late_libraries;
     lost[LOSS_UNTRACED_PROCESSES] = targets->missed.untraced_processes;
     lost[LOSS_PROBE_GAPS] = targets->missed.probe_gaps;
+    lost[LOSS_SAMPLER_GAPS] = targets->missed.sampler_gaps;
     losses_publish(&tracer->losses, status);
 
     status->pid = targets->first_pid;

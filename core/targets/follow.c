@@ -261,6 +261,20 @@ static void reattach_if_orphaned(struct targets *targets, struct target *target,
     }
 }
 
+/* Many Go programs turn the allocation sampler off in main(), and any may do so later. */
+static int keep_sampler_on(struct targets *targets, const struct target *target)
+{
+    for (size_t i = 0; i < target->deployment_count; i++) {
+        struct probe_set *probes = target->deployments[i]->probes;
+        int restored = probes ? probe_set_restore_rates(probes, target->pid) : 0;
+
+        if (restored < 0)
+            return restored;
+        targets->missed.sampler_gaps += restored;
+    }
+    return 0;
+}
+
 static void check(struct targets *targets, struct target *target)
 {
     if (!process_alive(target->process))
@@ -347,7 +361,7 @@ int follow_upkeep(struct targets *targets)
     int err = 0;
 
     for (struct target *target = targets->processes.first; !err && target; target = target->next)
-        err = tend(targets, target, now_ns);
+        err = tend(targets, target, now_ns) ?: keep_sampler_on(targets, target);
     if (!err)
         err = maps_prune(targets->registry.maps);
     if (err || now_ns - targets->retired_ns < RETIRE_EVERY_NS || follow_done(targets))

@@ -58,7 +58,7 @@ struct targets {
     size_t traced_count;
     size_t planned_sites; /* in a dry run */
     struct {
-        uint64_t late_processes, late_libraries, untraced_processes, probe_gaps;
+        uint64_t late_processes, late_libraries, untraced_processes, probe_gaps, sampler_gaps;
     } missed;
     uint64_t inherited_events; /* perf events that were copied into threads which have exited */
 

@@ -77,10 +77,33 @@ int member_raise_semaphore(struct member *member, const struct attachment *attac
         if (member->semaphores[i].semaphore.address == address)
             return 0;
     }
-    if (!address || !semaphore_needs_raising(member->process, address, base))
+    if (!address)
         return 0;
+    /* A rate that the program chose is left as it is, but is held in case it becomes 0. */
     int err = semaphore_open(member->process, address, base, &semaphore);
+    if (err && !semaphore_needs_raising(member->process, address, base)) {
+        member->locked_rate = address;
+        member->locked_rate_error = -err;
+        return 0;
+    }
     return err ? err : hold_semaphore(member, &semaphore, guardian_raise);
+}
+
+int member_restore_rates(struct member *member)
+{
+    uint64_t rate;
+    int count = 0;
+
+    if (member->locked_rate &&
+        process_read(member->process, member->locked_rate, &rate, sizeof(rate)) == 0 && !rate)
+        return semaphore_explain_rate(process_pid(member->process), member->locked_rate_error);
+    for (size_t i = 0; i < member->semaphore_count; i++) {
+        const struct semaphore *semaphore = &member->semaphores[i].semaphore;
+
+        if (semaphore->base && semaphore_is_off(semaphore))
+            count += semaphore_raise(semaphore) == 0;
+    }
+    return count;
 }
 
 void member_adopt_semaphores(struct member *member, const struct member *original)

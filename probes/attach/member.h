@@ -18,6 +18,9 @@ struct member {
     size_t event_count;
     struct raised_semaphore *semaphores;
     size_t semaphore_count;
+    /* A rate that the program chose, and that cannot be written: its address and the errno. */
+    uint64_t locked_rate;
+    int locked_rate_error;
 };
 
 /* Opens an event on each owner thread. -ESRCH if they have all exited. No error text. */
@@ -29,6 +32,8 @@ void member_swap_events(struct member *a, struct member *b);
 
 /* Raises the attachment's semaphore, if it has one that the kernel does not raise. */
 int member_raise_semaphore(struct member *member, const struct attachment *attachment);
+/* Turns on the sampling rates that the program has set to 0 since. Returns how many. */
+int member_restore_rates(struct member *member);
 /* Takes charge of the copies of the original's raised semaphores that a fork has made. */
 void member_adopt_semaphores(struct member *member, const struct member *original);
 

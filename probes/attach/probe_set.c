@@ -40,6 +40,7 @@ struct probe_set {
     struct member *members;
     size_t member_count;
 
+    bool has_rates; /* a probe needs a sampling rate to be on */
     bool has_links;
     /* The first user probe that is no link settles the route, and the next two flags. */
     bool placed;
@@ -312,6 +313,7 @@ static int reach_first_member(struct probe_set *set, const struct probe *probe)
                          "a probe in %s has a semaphore, which the kernel cannot raise, and "
                          "oldtrace only in a known process; give -p",
                          probe->name);
+    set->has_rates |= attachment->semaphore_base != 0;
     return member_raise_semaphore(member, attachment);
 }
 
@@ -451,6 +453,13 @@ bool probe_set_orphaned(struct probe_set *set, pid_t pid)
     if (member == set->members && (set->lost_owners || links_have_stopped(set)))
         return true;
     return member->owners.count && owner_threads_gone(&member->owners, member->process);
+}
+
+int probe_set_restore_rates(struct probe_set *set, pid_t pid)
+{
+    struct member *member = set->has_rates ? find_member(set, pid) : NULL;
+
+    return member ? member_restore_rates(member) : 0;
 }
 
 int probe_set_move(struct probe_set *set, pid_t pid)

@@ -73,6 +73,8 @@ void probe_set_stop_inheriting(struct probe_set *set);
 bool probe_set_orphaned(struct probe_set *set, pid_t pid);
 /* Moves its probes to living threads. -EOPNOTSUPP if that takes a new set. */
 int probe_set_move(struct probe_set *set, pid_t pid);
+/* member_restore_rates(), for the process with this pid. */
+int probe_set_restore_rates(struct probe_set *set, pid_t pid);
 /* Hits that the kernel says it skipped, such as kretprobes past maxactive. */
 uint64_t probe_set_missed(struct probe_set *set);
 

@@ -85,15 +85,19 @@ int semaphore_open(struct process *process, uint64_t address, uint64_t base,
     return err;
 }
 
-int semaphore_explain(const struct semaphore *semaphore, int code)
+int semaphore_explain_rate(pid_t pid, int code)
 {
-    if (!semaphore->base)
-        return host_explain(HOST_WRITE_PROCESS, code);
     return error_set(code,
                      "the allocation sampler of process %d is off, and /proc/PID/mem cannot be "
                      "written to turn it on (%s); use -s N, which probes every allocation and "
                      "writes nothing",
-                     semaphore->pid, strerror(code));
+                     pid, strerror(code));
+}
+
+int semaphore_explain(const struct semaphore *semaphore, int code)
+{
+    return semaphore->base ? semaphore_explain_rate(semaphore->pid, code)
+                           : host_explain(HOST_WRITE_PROCESS, code);
 }
 
 static int read_count(const struct semaphore *semaphore, int *count)
@@ -104,6 +108,13 @@ static int read_count(const struct semaphore *semaphore, int *count)
 
     *count = count_in(value, semaphore->base);
     return got == size ? 0 : got < 0 ? -errno : -ESRCH;
+}
+
+bool semaphore_is_off(const struct semaphore *semaphore)
+{
+    int count;
+
+    return read_count(semaphore, &count) == 0 && count == 0;
 }
 
 bool semaphore_open_copy(struct process *child, const struct semaphore *original,

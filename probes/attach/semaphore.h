@@ -32,7 +32,9 @@ void semaphore_close(struct semaphore *semaphore);
 
 /* Records the cause and remedy of a write that failed with this errno, and returns its negative. */
 int semaphore_explain(const struct semaphore *semaphore, int code);
+int semaphore_explain_rate(pid_t pid, int code);
 
+bool semaphore_is_off(const struct semaphore *semaphore);
 /* Records no error text. */
 int semaphore_raise(const struct semaphore *semaphore);
 /* Does nothing if the semaphore is not raised, or is no longer mapped. */

@@ -86,6 +86,21 @@ def test_a_rate_of_the_program_is_left_alone(lab, before_the_run):
     assert rate(target) == 32768
 
 
+@pytest.mark.once
+@pytest.mark.parametrize("own_rate", [-1, 32768])
+def test_a_sampler_that_the_program_turns_off_is_turned_on_again(lab, own_rate):
+    target = lab.start(program("debian-stripped"))
+    work(target, f"rate {own_rate}")
+    tracer = lab.trace(*ALLOC, target.pid)
+    work(target, "rate 0")
+    wait_until(lambda: rate(target) > 0, "the sampler to be on again")
+    truth = work(target, "cycle 30")
+    result = tracer.stop()
+    assert_within_error(result.json("alloc"), truth)
+    assert "turned its allocation sampler off" in result.stderr
+    assert rate(target) == 0
+
+
 def pprof_value(lab, profile, kind, function):
     options = "-top", f"-{kind}", "-unit=B", "-nodefraction=0"
     top = lab.output(tool("go"), "tool", "pprof", *options, profile)
