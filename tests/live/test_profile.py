@@ -27,7 +27,10 @@ def test_native_code(lab, build):
 @pytest.mark.once
 @pytest.mark.parametrize("release", releases("python", "ruby", "php", "node"))
 def test_scripts(lab, release):
-    result = profile(lab, start(lab, release, "split"))
+    # V8 keeps no record of where Maglev has inlined a loop, so its own profiler is blind there too.
+    has_maglev = re.fullmatch(r"node-(2[2-9])", release)
+    options = ["--no-maglev-inlining"] if has_maglev else []
+    result = profile(lab, start(lab, release, "split", options=options))
     assert_three_to_one(result)
     assert_whole(result)
     assert not re.search("_PyEval_|vm_exec|execute_ex|Builtins_", result.stdout)

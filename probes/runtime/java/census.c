@@ -85,14 +85,23 @@ void census_refill(struct census *census, struct census_watch *watch, struct hot
 
     census->began_ns = census->began_ns ?: now_ns - NS_PER_SECOND / 10;
     census->buffer_bytes += size;
-    /* Buffers are picked by their number: by the clock, those that fill slowly would be favoured.
+    census->refills++;
+    /*
+     * A buffer speaks for the bytes up to the next pick, so its chance must go by its size. Picked
+     * by number, the scraps at the end of G1's regions would be favoured.
      */
-    if (watch->start && !watch->refills_to_skip--) {
+    if (watch->start && watch->bytes_to_skip >= watch->size) {
+        watch->bytes_to_skip -= watch->size;
+    } else if (watch->start) {
+        uint64_t mean_size = 1 + census->buffer_bytes / census->refills;
         double seconds = (double)(now_ns - census->began_ns) / NS_PER_SECOND;
 
         read_buffer(census, watch, jvm);
         watch->stride = 1 + (uint64_t)((double)census->buffer_bytes / seconds / BYTES_PER_SECOND);
-        watch->refills_to_skip = watch->stride / 2 + (uint64_t)random() % watch->stride;
+        watch->bytes_to_skip =
+            watch->stride == 1
+                ? 0
+                : watch->stride * mean_size / 2 + (uint64_t)random() % (watch->stride * mean_size);
     }
     watch->first = *object;
     watch->start = start;

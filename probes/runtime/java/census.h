@@ -21,14 +21,14 @@
 /* One process's. Zeroed at first. */
 struct census {
     struct table strata;
-    uint64_t began_ns, buffer_bytes; /* of all refills so far */
+    uint64_t began_ns, refills, buffer_bytes; /* so far */
 };
 
 /* One thread's. Zeroed at first. */
 struct census_watch {
     uint64_t start, size; /* of the buffer that it is filling */
     struct hotspot_object first;
-    uint64_t refills_to_skip, stride;
+    uint64_t bytes_to_skip, stride;
     bool is_known; /* the last buffer that was picked could be read */
     size_t count;
     struct census_share {
