@@ -65,6 +65,9 @@ INLINE int read_size(void *context, uint64_t *bytes)
 
 INLINE uint64_t random_next(struct counters *counters)
 {
+    /* Without a seed, every run on a repeating program would have the same error. */
+    if (!counters->random)
+        counters->random = helper_time_ns();
     counters->random += 0x2545f4914f6cdd1dULL;
     return hash_add(hash_add(0, counters->random), 0) >> 8;
 }

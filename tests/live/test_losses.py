@@ -47,7 +47,7 @@ def test_an_overflowing_ring_loses_nothing_silently(lab, load):
 @pytest.mark.long
 def test_a_storm_from_a_thousand_threads_adds_up_in_bounded_memory(lab, load, tmp_path):
     rows = tmp_path / "rows"
-    tracer = lab.trace("slow", "-m", 0, "-o", rows, "-p", load.pid, STEP)
+    tracer = lab.trace("slow", "-m", 0, "--max-overhead", 100, "-o", rows, "-p", load.pid, STEP)
     load.go("storm 1000 200", timeout=600)
     assert peak_mib(tracer) < 48
     lost = re.search(r"(\d+) events? (?:was|were) lost", tracer.stop().stderr)

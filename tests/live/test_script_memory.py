@@ -23,7 +23,12 @@ def test_a_growing_cache_is_found_and_freed_buffers_are_not(lab, release):
 
 @pytest.mark.parametrize("release", releases("python", "php"))
 def test_the_default_counts_what_is_taken_from_below_and_says_so(lab, release):
-    kept, result = watch(lab, start(lab, release, "memory"), "300", *FOLDED_BYTES)
+    # Python 3.8 takes some arenas twice. With this variable, it reports each one that it takes.
+    env = {"PYTHONMALLOCSTATS": "1"} if release == "python-3.8" else {}
+    target = start(lab, release, "memory", env=env)
+    kept, result = watch(lab, target, "300", *FOLDED_BYTES)
+    if env:
+        kept = target.stderr.text.count("# arenas allocated total") << 18
     assert re.search("^Tracing .* takes from malloc and the kernel", result.stderr, re.MULTILINE)
     assert under(result, "remember") == pytest.approx(int(kept), rel=0.15)
     buffers = 300 * 200_000 if language_of(release) == "python" else 3 * 3_000_000
