@@ -13,6 +13,8 @@ struct code_frame {
     bool outermost;   /* a stack starts with this function */
     bool other_stack; /* it may have switched stacks, and bp leads back */
     bool interrupts;  /* it was not called: its "return address" is where the caller stopped */
+    /* Its usual caller, which bp leads past if it keeps no frame pointer of its own; or NULL. */
+    const char *passed_caller;
 };
 
 /* The strings are raw bytes of the file. */

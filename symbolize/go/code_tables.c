@@ -17,7 +17,7 @@ static const struct {
     {"runtime.systemstack", {.other_stack = true}},
     {"runtime.morestack", {.outermost = true}},
     {"runtime.clone", {.outermost = true}},
-    {"runtime.asmcgocall", {.other_stack = true}},
+    {"runtime.asmcgocall", {.other_stack = true, .passed_caller = "runtime.cgocall"}},
     {"runtime.cgocallback", {.other_stack = true}},
     {"runtime.cgocallback_gofunc", {.other_stack = true}},
     /* These call the vDSO on the thread's own stack. */

@@ -33,6 +33,8 @@ struct walk {
     struct stack *stack;
     struct registers frame;
     bool is_return; /* the IP follows a call, which may be its function's last instruction */
+    /* It has left the copy for another stack of a running thread, which has changed since. */
+    bool is_late;
 };
 
 static bool read_live(const struct stack_copy *copy, uint64_t address, uint64_t *word)
@@ -170,20 +172,51 @@ static enum frame_step follow_chain(struct walk *walk, size_t first)
     return STEP_FAILED;
 }
 
-/* The other stack is not in the copy. The kernel's chain shows it as it was, and is preferred. */
-static enum frame_step return_to_other_stack(struct walk *walk)
+/* The kernel's chain shows a stack that is not in the copy as it was at the sample. */
+static bool finish_by_chain(struct walk *walk)
 {
-    struct frame_rule rule = frame_rule_of_frame_pointer();
     uint64_t pointer = walk->frame.value[CPU_BP];
     size_t index = pointer ? chain_index(walk->copy, pointer) : 0, depth = walk->stack->depth;
 
     if (index && follow_chain(walk, index) == STEP_OUTERMOST)
-        return STEP_OUTERMOST;
+        return true;
     walk->stack->depth = depth;
+    return false;
+}
+
+static enum frame_step return_to_other_stack(struct walk *walk)
+{
+    struct frame_rule rule = frame_rule_of_frame_pointer();
+
+    if (finish_by_chain(walk))
+        return STEP_OUTERMOST;
     /* A thread's first functions have no frame pointer to leave. */
-    if (!pointer)
+    if (!walk->frame.value[CPU_BP])
         return walk->copy->only_sp_and_ip ? STEP_FAILED : STEP_OUTERMOST;
     return frame_rule_apply(&rule, walk->copy, &walk->frame);
+}
+
+/* Whether a return address that was read late follows a call of the function just left. */
+static bool return_fits(const struct walk *walk, const char *passed_caller)
+{
+    uint64_t address = walk->frame.value[CPU_IP], callee;
+    const struct region *region = space_known_region(walk->space, address);
+    const struct frame_info *info = info_in(region, address - 1);
+
+    if (!info)
+        return false;
+    /* The first return address of a goroutine follows no call. */
+    if (info->method == CALLER_NONE)
+        return !passed_caller;
+    if (!x86_call_ends_at(region->module->file, address - region->module->bias, &callee))
+        return false;
+    if (!callee)
+        return !passed_caller;
+    info = frame_info_at(region->module->file, callee);
+
+    const char *name = info ? info->frames[info->depth - 1].name : "";
+    return name == walk->stack->frames[walk->stack->depth - 1].name ||
+           (passed_caller && strcmp(name, passed_caller) == 0);
 }
 
 static enum frame_step apply_rule(struct walk *walk, const struct frame_rule *rule)
@@ -261,10 +294,24 @@ static enum frame_step step(struct walk *walk)
     if (!push_frames(walk->space, region, info, address, sp, walk->copy->by_function, walk->stack))
         return STEP_FAILED;
     /* Unwinding further may replace the cached info. */
+    bool has_frame_pointer = info && info->frames[0].kind == FRAME_MANAGED;
+    const char *passed_caller = info ? info->passed_caller : NULL;
     bool changes_stack =
         info && (info->method == CALLER_BY_SIGNAL_FRAME || info->method == CALLER_ON_OTHER_STACK);
     bool interrupts = info && info->interrupts;
+    if (walk->is_late && has_frame_pointer) {
+        if (finish_by_chain(walk))
+            return STEP_OUTERMOST;
+        info = info_in(region, address);
+    }
+
     enum frame_step result = leave_frame(walk, info ? region->module : NULL, info, address);
+    walk->is_late |=
+        changes_stack && walk->copy->chain &&
+        walk->frame.value[CPU_SP] - walk->copy->registers.value[CPU_SP] > walk->copy->size;
+    if (result == STEP_TO_CALLER && walk->is_late && !interrupts &&
+        !return_fits(walk, passed_caller))
+        return STEP_FAILED;
     /* Only an innermost frame can be empty. */
     if (result == STEP_TO_CALLER && walk->frame.value[CPU_SP] < sp + walk->is_return &&
         !changes_stack)
@@ -348,7 +395,7 @@ static enum frame_step search_frame_pointer(const struct walk *stopped, size_t d
 void space_unwind(struct space *space, const struct stack_copy *copy, struct stack *stack)
 {
     struct live_stack live;
-    struct walk walk = {space, &live.copy, &live, stack, copy->registers, false};
+    struct walk walk = {space, &live.copy, &live, stack, copy->registers, false, false};
     size_t depth;
 
     live.copy = *copy;

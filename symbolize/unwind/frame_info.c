@@ -79,6 +79,7 @@ static bool describe_by_code_tables(struct elf_file *file, uint64_t address,
                    : frame.other_stack ? CALLER_ON_OTHER_STACK
                                        : CALLER_BY_RULE;
     info->interrupts = frame.interrupts;
+    info->passed_caller = frame.passed_caller;
     info->rule = frame_rule_of_size(frame.size, frame.size > 0);
     return true;
 }

@@ -16,6 +16,7 @@ enum caller_method {
 struct frame_info {
     enum caller_method method;
     bool interrupts; /* it was not called: its "return address" is where the caller stopped */
+    const char *passed_caller; /* as in struct code_frame */
     struct frame_rule rule;
     struct frame_entry entry;
     const char *start_name; /* of code without a name: "FILE+0xSTART" of its function, or NULL */

@@ -85,8 +85,29 @@ def test_go_samples_land_anywhere(lab, build):
     target = lab.start(go_builds.program(build))
     target.send("churn 100000")
     result = profile(lab, target, "-F", 4999)
-    assert_whole(result)
+    # The goroutine's stack is not in the sample, and past these no frame pointer leads to it.
+    dead_ends = {"runtime.asmcgocall"}
+    if go_builds.minor(build) < 16:
+        clocks = "nanotime", "nanotime1", "walltime", "walltime1"
+        dead_ends |= {f"runtime.{name}" for name in ("systemstack", "sigreturn", *clocks)}
+        dead_ends |= {"time.now", "__restore_rt"}
+    cut = {stack: count for stack, count in result.folded().items() if "[truncated]" in stack}
+    excused = sum(count for stack, count in cut.items() if dead_ends & {*stack})
+    assert sum(cut.values()) - excused <= 0.01 * result.folded_total()
     assert all(under(result, chore) for chore in ("choreAllocate", "choreClock", "choreSignal"))
+
+
+@pytest.mark.host_only
+@go_builds.builds(["debian-cgo"], ["1.16-cgo"])
+def test_time_in_c_goes_to_its_go_caller_or_to_none(lab, build):
+    """The goroutine has moved on by the time that its stack can be read."""
+    target = lab.start(go_builds.program(build))
+    target.send("churn 100000")
+    result = lab.run("profile", "-f", "-F", 4999, "-d", 1, target.pid)
+    in_c = [stack for stack in result.folded() if re.search("^_cgo_.*spin$", stack[-1])]
+    assert in_c
+    for stack in in_c:
+        assert stack[1:3] == ("[truncated]", "runtime.asmcgocall") or "main.choreInC" in stack
 
 
 @pytest.mark.host_only
