@@ -11,7 +11,7 @@ from harness import OLDTRACE, PYTHON, download, fixture, tool
 from .measure import Bench, expect
 from .report import Report, number, ratio
 
-HZ, SECONDS = 99, 5
+HZ, SECONDS = 99, 10
 
 
 def samples_in(folded: str) -> int:
@@ -50,7 +50,7 @@ def compare(
 
         rounds = [
             (cost_of_a_sample(run_ours), cost_of_a_sample(run_theirs))
-            for _ in range(bench.rounds(1))
+            for _ in range(bench.rounds(3))
         ]
     target.kill()
     ours, others = zip(*rounds)

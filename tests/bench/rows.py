@@ -66,7 +66,8 @@ def alloc_exact(bench: Bench, report: Report) -> None:
     target = bench.lab.start(program)
 
     def exact(result: Result, work: Work) -> None:
-        expect("allocations", result.folded_total("main.allocate"), work.operations)
+        own = sum(n for stack, n in result.folded().items() if "main.allocate" in stack[-3:])
+        expect("allocations", own, work.operations)
 
     # The rivals' totals include the few allocations that read and answer a line.
     checks = [sums(STACKCOUNT_VALUE, slack=200), sums(BPFTRACE_VALUE, slack=200)]

@@ -4,6 +4,7 @@ Four copies of a service take short turns under load, three of them each under a
 attached. The tracers then move on by one copy, until each has been on all of them.
 """
 
+import math
 import re
 from pathlib import Path
 from typing import Callable, Sequence
@@ -54,7 +55,9 @@ def collections(pattern: str) -> Check:
 
 
 def close(result: Result, work: Work) -> None:
-    expect("bytes", result.folded_total(), work.allocated, work.allocated / 10)
+    """Within a tenth, or in a run too short for that, five standard errors of one sample a MB."""
+    slack = max(work.allocated / 10, 5 * math.sqrt(work.allocated << 20))
+    expect("bytes", result.folded_total(), work.allocated, slack)
 
 
 def take_turns(
