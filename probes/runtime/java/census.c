@@ -7,8 +7,9 @@
 #include "probes/runtime/java/cycle.h"
 
 #define MAX_STRATA 256
-/* Reading so much takes about a twentieth of a CPU. */
-#define BYTES_PER_SECOND (128 << 20)
+/* So much may be read in any run, and then so much more a second: under 1% of a CPU. */
+#define FIRST_BYTES (64 << 20)
+#define BYTES_PER_SECOND (8 << 20)
 
 struct stratum_key {
     const char *class_name;
@@ -83,7 +84,7 @@ void census_refill(struct census *census, struct census_watch *watch, struct hot
 {
     uint64_t now_ns = clock_now_ns();
 
-    census->began_ns = census->began_ns ?: now_ns - NS_PER_SECOND / 10;
+    census->began_ns = census->began_ns ?: now_ns;
     census->buffer_bytes += size;
     census->refills++;
     /*
@@ -97,7 +98,7 @@ void census_refill(struct census *census, struct census_watch *watch, struct hot
         double seconds = (double)(now_ns - census->began_ns) / NS_PER_SECOND;
 
         read_buffer(census, watch, jvm);
-        watch->stride = 1 + (uint64_t)((double)census->buffer_bytes / seconds / BYTES_PER_SECOND);
+        watch->stride = 1 + (uint64_t)((double)census->buffer_bytes / (FIRST_BYTES + seconds * BYTES_PER_SECOND));
         watch->bytes_to_skip =
             watch->stride == 1
                 ? 0
