@@ -2,7 +2,8 @@
  * Where CPython begins and ends a call. A generator's every resumption is a call.
  *
  * - Up to 3.10, the evaluation loop is itself called for each.
- * - From 3.11, each begins with a RESUME instruction, and a generator leaves by YIELD_VALUE.
+ * - From 3.11, each begins with a RESUME instruction, and a generator leaves by YIELD_VALUE. Only
+ *   throw() and close() run no RESUME: they call the loop with an exception pending.
  * - In 3.11, every other way out tests the frame's is_entry flag.
  * - From 3.12, every other way out makes the caller current, and calls _PyEval_FrameClearAndPop().
  *
@@ -20,6 +21,7 @@ enum {
     MAX_VARIANTS = 3,
     MIN_WAYS_OUT = 3, /* a return, the making of a generator, and an exception */
     EVAL_BREAKER_EVENTS = 0xff,
+    FRAME_TO_EXCEPTION = 40, /* in the thread's state, from the frame to the pending exception */
 };
 
 /* Each list of opcodes has the plain one, then those that it is specialised or instrumented to. */
@@ -165,6 +167,26 @@ static bool add_resumes(const struct finder *finder)
     return true;
 }
 
+/* The loop starts by linking the frame to its caller's, in the block that makes it current. */
+static bool add_throw(const struct finder *finder, const struct symbol *loop)
+{
+    const struct python_release *release = &finder->build.release;
+    int previous = release->frame.previous;
+    const struct x86_instruction *link =
+        code_search(&finder->loop, loop->address, writes_field, &previous);
+    struct site *site = code_plan_site(finder->plan, finder->module,
+                                       code_block_end(&finder->loop, link), SITE_CALL_ENTER);
+
+    if (!site)
+        return false;
+    fill_enter(finder, site, current_frame(finder, site));
+
+    struct operand thread = access_path_operand(&finder->build.thread, site->at.address);
+    site->filters[0] = filter_range(
+        operand_load(thread, release->thread.frame + FRAME_TO_EXCEPTION, X86_WORD), 0, 0);
+    return true;
+}
+
 static bool tests_entry_flag(const struct code_body *body, const struct x86_instruction *at,
                              void *offset)
 {
@@ -246,6 +268,8 @@ static const char *find_in_handlers(struct finder *finder, const struct symbol *
         return "its interpreter has no table of handlers, as in a tail-calling build";
     if (!add_resumes(finder))
         return "the handlers of RESUME are not as expected";
+    if (!add_throw(finder, loop))
+        return "the start of its interpreter is not as expected";
     if (!(finder->opcodes->minor == 11 ? add_leaves_by_flag(finder) : add_leaves_by_pop(finder)))
         return "the code that ends a call is not as expected";
     return NULL;
