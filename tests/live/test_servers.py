@@ -50,7 +50,7 @@ def test_each_command_of_the_page_has_a_test():
         (servers.flask, "/report", r"dedupe \(.*shop.py:1[56]\)"),
         (servers.puma, "/", r"Catalogue.rank \(.*shop.ru:5\)"),
         (servers.node, "/", r"rank \(.*shop.js:4\)"),
-        (servers.tomcat, "/", r"Shop.rank \(Shop.java:1[12]\)"),
+        (servers.tomcat, "/", r"Shop.rank \(Shop.java:1[23]\)"),
     ],
 )
 def test_high_cpu(lab, tmp_path, start, path, cause):
@@ -100,6 +100,14 @@ def test_a_contended_monitor_in_a_jvm(lab, tmp_path):
     with load(lambda: get(port), clients=4):
         result = lab.run(*words("Lock contention", server, 1))
     assert re.search(r"(?s)\[waiting: futex\]\n.*Shop.rank\n    Shop.doGet\n", result.stdout)
+
+
+def test_a_contended_lock_in_a_jvm_is_not_hidden_by_idle_workers(lab, tmp_path):
+    server, port = servers.tomcat(lab, tmp_path)
+    command = words("Lock contention", server, 1)
+    command[command.index("-i") + 1] = re.search(r"`-i '(.*park)'`", PAGE.read_text())[1]
+    with load(lambda: get(port, "/pay"), clients=3):
+        assert "ReentrantLock.lock\n    Shop.pay\n" in lab.run(*command).stdout
 
 
 def test_gc_pauses(lab):
