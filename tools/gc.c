@@ -29,7 +29,8 @@ struct gc {
     struct tracing tracing;
     const struct gc_options *options;
     struct pause_total totals[PAUSE_OTHER + 1];
-    uint64_t cpu_ns, collector_cpu_ns;
+    uint64_t cpu_ns;
+    struct collector_time collector;
     struct buffer timeline;
 };
 
@@ -132,18 +133,25 @@ static int on_pause(void *state, const struct event_source *source, const struct
     return tracing_emit_event(&gc->tracing);
 }
 
-static void on_cpu_used(void *state, uint64_t total_ns, uint64_t collector_ns)
+static void on_cpu_used(void *state, uint64_t total_ns, struct collector_time collector)
 {
     struct gc *gc = state;
 
     gc->cpu_ns += total_ns;
-    gc->collector_cpu_ns += collector_ns;
+    gc->collector.cpu_ns += collector.cpu_ns;
+    gc->collector.waiting_ns += collector.waiting_ns;
+}
+
+/* Once the estimated waits are the larger part, their error swamps what is left. */
+static bool knows_collector_share(const struct gc *gc)
+{
+    return gc->cpu_ns && gc->collector.waiting_ns <= gc->collector.cpu_ns;
 }
 
 /* A cycle that began before the run counts in full, which can take a short run past 100%. */
 static double collector_share(const struct gc *gc)
 {
-    return fmin(100, 100.0 * (double)gc->collector_cpu_ns / (double)gc->cpu_ns);
+    return fmin(100, 100.0 * (double)gc->collector.cpu_ns / (double)gc->cpu_ns);
 }
 
 static double share_of(const struct pause_total *total, const struct run_status *status)
@@ -176,10 +184,13 @@ static void remarks(void *state, const struct run_status *status, struct buffer 
     add_total(own, "GC pause", "GC pauses", status, out);
     if (other->lengths.count)
         add_total(other, "other stop of the world", "other stops of the world", status, out);
-    if (gc->cpu_ns) {
+    if (knows_collector_share(gc)) {
         buffer_add_text(out, "The collector used ");
-        latency_add_duration(gc->collector_cpu_ns, out);
+        latency_add_duration(gc->collector.cpu_ns, out);
         buffer_printf(out, " of CPU time, %.1f%% of the program's.\n", collector_share(gc));
+    } else if (gc->cpu_ns) {
+        buffer_add_text(out, "The collector's CPU time is not known, because the program mostly "
+                             "waited for a CPU; 'oldtrace profile' measures it.\n");
     }
     if (to_stop) {
         buffer_add_text(out, "Threads took up to ");
@@ -206,9 +217,9 @@ static void summarize(void *state, const struct run_status *status, struct buffe
         latency_add_json_histogram(&total->lengths, out);
         json_close_object(out);
     }
-    if (gc->cpu_ns) {
+    if (knows_collector_share(gc)) {
         json_uint(out, "cpu_ns", gc->cpu_ns);
-        json_uint(out, "collector_cpu_ns", gc->collector_cpu_ns);
+        json_uint(out, "collector_cpu_ns", gc->collector.cpu_ns);
         json_number(out, "collector_cpu_percent", collector_share(gc));
     }
 }

@@ -11,7 +11,8 @@
 #define CPU_READ_PAUSE_FACTOR 100
 
 struct cpu_times {
-    uint64_t total_ns, collector_ns;
+    uint64_t total_ns;
+    struct collector_time collector;
 };
 
 struct gc {
@@ -76,13 +77,16 @@ static int read_cpu_times(struct gc *gc)
         struct cpu_times now = {0}, *kept;
 
         if (!target->tracee || !target->runtime || !target->runtime->gc_cpu_time ||
-            !target->runtime->gc_cpu_time(target->tracee, &now.collector_ns) ||
+            !target->runtime->gc_cpu_time(target->tracee, &now.collector) ||
             !(now.total_ns = target_cpu_ns(target)))
             continue;
         /* An exec starts the collector's count afresh. */
-        if (last && now.total_ns >= last->total_ns && now.collector_ns >= last->collector_ns)
-            gc->trace->cpu_used(gc->context, now.total_ns - last->total_ns,
-                                now.collector_ns - last->collector_ns);
+        if (last && now.total_ns >= last->total_ns &&
+            now.collector.cpu_ns >= last->collector.cpu_ns)
+            gc->trace->cpu_used(
+                gc->context, now.total_ns - last->total_ns,
+                (struct collector_time){now.collector.cpu_ns - last->collector.cpu_ns,
+                                        now.collector.waiting_ns - last->collector.waiting_ns});
         if (!(kept = table_put(&fresh, &target->pid, sizeof(target->pid), sizeof(*kept)))) {
             table_clear(&fresh);
             return error_no_memory();

@@ -17,7 +17,7 @@ struct gc_trace {
     const struct runtime *runtime; /* NULL: detect */
     int (*pause)(void *context, const struct event_source *source, const struct pause *pause);
     /* More CPU time of the targets, and the collector's part of it. Not every runtime tells. */
-    void (*cpu_used)(void *context, uint64_t total_ns, uint64_t collector_ns);
+    void (*cpu_used)(void *context, uint64_t total_ns, struct collector_time collector);
 };
 
 int trace_gc(const struct run_config *config, const struct gc_trace *trace,

@@ -1,7 +1,9 @@
 """Go's stops of the world, against the runtime's own records."""
 
+import os
 import re
 from itertools import groupby
+from pathlib import Path
 from statistics import median
 
 import pytest
@@ -14,6 +16,12 @@ ALL_PAUSES = ("gc", "--all-pauses", "--format", "json")
 # The probes and the runtime read their clocks a few instructions and a probe's hit apart. On a
 # busy machine a thread can lose its CPU in between, so durations are compared by their medians.
 SLACK_NS = 1_000_000
+
+
+def schedule_times(pid):
+    """Nanoseconds on a CPU and waiting for one, over all threads."""
+    rows = [path.read_text().split() for path in Path(f"/proc/{pid}/task").glob("*/schedstat")]
+    return [sum(int(row[column]) for row in rows) for column in (0, 1)]
 
 
 def assert_close(measured, lows, highs):
@@ -119,7 +127,32 @@ def test_a_runtime_with_other_names_is_refused(lab, build, tmp_path):
 @pytest.mark.host_only
 @builds(["1.26-cgopie"], [x for x in LONG if minor(x) >= 20])
 def test_the_collector_s_cpu_time_is_the_runtime_s_own_figure(lab, build):
-    result, truth = observe(lab, lab.start(program(build)), "mark 20", "gc", "--format", "json")
-    summary = result.summary()
-    assert summary["collector_cpu_ns"] == pytest.approx(truth["collector_ns"][0], rel=0.25)
-    assert 0 < summary["collector_cpu_percent"] <= 100
+    target = lab.start(program(build))
+    tracer = lab.trace("gc", "--format", "json", target.pid)
+    before = schedule_times(target.pid)
+    (wall_ns,) = work(target, "mark 20")["collector_ns"]
+    running, queued = (new - old for new, old in zip(schedule_times(target.pid), before))
+    summary = tracer.stop().summary()
+    # The runtime's figure includes waits for a CPU, of which there are none on an idle machine.
+    if "collector_cpu_ns" in summary:
+        least = wall_ns * running / (running + queued)
+        assert 0.75 * least <= summary["collector_cpu_ns"] <= 1.25 * wall_ns
+        assert 0 < summary["collector_cpu_percent"] <= 100
+    else:
+        assert queued > running / 2
+
+
+@pytest.mark.host_only
+@pytest.mark.once
+@pytest.mark.conda
+def test_the_collector_s_cpu_time_is_withheld_if_it_mostly_waited_for_a_cpu(lab):
+    pinned = "taskset", "-c", min(os.sched_getaffinity(0))
+    for _ in range(3):
+        lab.spawn(*pinned, "sh", "-c", "while :; do :; done")
+    target = lab.start(*pinned, program("1.26-cgopie"))
+    tracers = [lab.trace("gc", "--format", form, target.pid) for form in ("json", "text")]
+    work(target, "mark 20")
+    as_json, as_text = (tracer.stop() for tracer in tracers)
+    assert as_json.summary()["pauses"]["count"] >= 40
+    assert "collector_cpu_ns" not in as_json.summary()
+    assert "mostly waited for a CPU; 'oldtrace profile'" in as_text.stderr

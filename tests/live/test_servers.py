@@ -114,7 +114,7 @@ def test_gc_pauses(lab):
     server = lab.start(go_builds.program("debian-stripped"))
     tracer = lab.trace(*words("GC pauses", server))
     go_builds.work(server, "collect 3")
-    assert re.search(r"(?s)6 GC pauses.*The collector used", tracer.wait().stderr)
+    assert re.search(r"(?s)6 GC pauses.*The collector", tracer.wait().stderr)
 
 
 def test_a_leak_in_flask(lab, tmp_path):

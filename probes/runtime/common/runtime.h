@@ -73,6 +73,11 @@ enum code_motion {
     CODE_MAY_MOVE_IN_EXEC, /* it is past that, but a child that runs the same file may do so */
 };
 
+struct collector_time {
+    uint64_t cpu_ns;
+    uint64_t waiting_ns; /* an estimate of waits for a CPU, which was subtracted to give cpu_ns */
+};
+
 /* Records why --live cannot work in a runtime whose collector moves objects. */
 int runtime_refuse_live(const struct tracee *tracee, const char *name);
 
@@ -111,7 +116,7 @@ struct runtime {
      * The CPU time that the collector has used, on all threads and in pauses or not, since some
      * fixed moment. False if it is not known, as when the process has exited.
      */
-    bool (*gc_cpu_time)(struct tracee *tracee, uint64_t *cpu_ns);
+    bool (*gc_cpu_time)(struct tracee *tracee, struct collector_time *time);
     /* For the hits of plan_alloc()'s sites. NULL without memory. */
     struct estimator *(*new_estimator)(struct tracee *tracee);
 

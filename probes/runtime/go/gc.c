@@ -204,17 +204,6 @@ static uint64_t collector_time(struct go_copy *go, const struct hit *hit)
     return hit->time_ns - go->stop.start_ns + marked_ns - (marked_ns < counted_ns ? 0 : counted_ns);
 }
 
-bool go_gc_cpu_time(struct tracee *tracee, uint64_t *cpu_ns)
-{
-    const struct go_state *state = tracee->state;
-
-    for (size_t i = 0; i < state->count; i++)
-        if (!state->copies[i].host->mark_times)
-            return false;
-    *cpu_ns = state->collector_cpu_ns;
-    return true;
-}
-
 void go_decode_gc(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink)
 {
     struct go_state *state = tracee->state;
@@ -249,7 +238,7 @@ void go_decode_gc(struct tracee *tracee, const struct hit *hit, const struct pau
         /* A pause that began before tracing did has no known length. */
         if (go->stop.start_ns && go->stop.stopped_ns) {
             report(&go->stop, hit->time_ns, sink);
-            state->collector_cpu_ns += collector_time(go, hit);
+            state->collector_wall_ns += collector_time(go, hit);
         }
         go->stop = (struct go_stop){0};
         break;

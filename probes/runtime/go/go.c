@@ -95,8 +95,10 @@ static void go_release(struct tracee *tracee)
 {
     struct go_state *state = tracee->state;
 
-    if (state)
+    if (state) {
         free(state->copies);
+        table_clear(&state->schedules);
+    }
     free(state);
     tracee->state = NULL;
 }

@@ -1,6 +1,7 @@
 /* What the parts of the Go runtime's support share. */
 #pragma once
 
+#include "compat/util/table.h"
 #include "probes/runtime/common/runtime.h"
 #include "symbolize/go/binary.h"
 
@@ -30,7 +31,9 @@ struct go_copy {
 struct go_state {
     struct go_copy *copies;
     size_t count;
-    uint64_t collector_cpu_ns;
+    struct collector_time collector;
+    uint64_t collector_wall_ns; /* what has yet to be turned into CPU time and added to that */
+    struct table schedules;     /* tid -> struct schedule_times, when that was last done */
 };
 
 /* A plugin may not state its version, which has to be its host's. */
@@ -65,7 +68,10 @@ struct operand go_stack_argument(unsigned word);
 
 int go_plan_gc(struct tracee *tracee, struct plan *plan);
 void go_decode_gc(struct tracee *tracee, const struct hit *hit, const struct pause_sink *sink);
-bool go_gc_cpu_time(struct tracee *tracee, uint64_t *cpu_ns);
+
+/* gc_cpu.c */
+
+bool go_gc_cpu_time(struct tracee *tracee, struct collector_time *time);
 
 /* alloc.c */
 

@@ -23,18 +23,18 @@ static bool is_collector(struct process *process, pid_t tid)
     return found;
 }
 
-bool java_gc_cpu_time(struct tracee *tracee, uint64_t *cpu_ns)
+bool java_gc_cpu_time(struct tracee *tracee, struct collector_time *time)
 {
     size_t count;
     pid_t *tids;
 
-    *cpu_ns = 0;
+    *time = (struct collector_time){0};
     if (!tracee->process || process_threads(tracee->process, &tids, &count))
         return false;
     for (size_t i = 0; i < count; i++) {
         if (is_collector(tracee->process, tids[i]))
-            *cpu_ns += process_thread_times(tracee->process, tids[i]).running_ns;
+            time->cpu_ns += process_thread_times(tracee->process, tids[i]).running_ns;
     }
     free(tids);
-    return *cpu_ns;
+    return time->cpu_ns;
 }

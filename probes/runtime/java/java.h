@@ -91,7 +91,7 @@ void java_decode_gc(struct tracee *tracee, const struct hit *hit, const struct p
 
 /* gc_threads.c */
 
-bool java_gc_cpu_time(struct tracee *tracee, uint64_t *cpu_ns);
+bool java_gc_cpu_time(struct tracee *tracee, struct collector_time *time);
 
 /* pools.c */
 
