@@ -98,7 +98,8 @@ void census_refill(struct census *census, struct census_watch *watch, struct hot
         double seconds = (double)(now_ns - census->began_ns) / NS_PER_SECOND;
 
         read_buffer(census, watch, jvm);
-        watch->stride = 1 + (uint64_t)((double)census->buffer_bytes / (FIRST_BYTES + seconds * BYTES_PER_SECOND));
+        watch->stride = 1 + (uint64_t)((double)census->buffer_bytes /
+                                       (FIRST_BYTES + seconds * BYTES_PER_SECOND));
         watch->bytes_to_skip =
             watch->stride == 1
                 ? 0
