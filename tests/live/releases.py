@@ -54,6 +54,12 @@ def script(release, name):
     return fixture(f"{language}/{name}.{ENDINGS[language]}")
 
 
+def inlining_options(release):
+    """V8 keeps no record of where Maglev has inlined a loop, so its own profiler is blind there."""
+    has_maglev = language_of(release) == "node" and version_of(release) >= (22,)
+    return ["--no-maglev-inlining"] if has_maglev else []
+
+
 def start(lab, release, name, *arguments, options=(), **popen):
     words = [*OPTIONS[language_of(release)], *options, script(release, name), *arguments]
     return lab.start(program(release), *words, **popen)

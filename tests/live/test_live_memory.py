@@ -22,6 +22,8 @@ KEPT = {
     "keep_grown": (1000, 800_000),
     "keep_mapped": (3, 116 * 4096),
 }
+# The ring holds all of these small stacks, however late a busy machine lets oldtrace read them.
+EXACT = "alloc", "--live", "-s", "1", "--stack-size", "2048"
 
 
 def held(rows, function, *fields):
@@ -31,7 +33,7 @@ def held(rows, function, *fields):
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_every_block_is_followed(lab, allocator):
     target = lab.start(fixture("alloc/leaks"), env={"LD_PRELOAD": ALLOCATORS[allocator]})
-    _, result = watch(lab, target, "go", "alloc", "--live", "-s", "1", "--format", "json")
+    _, result = watch(lab, target, "go", *EXACT, "--format", "json")
     rows = result.json("alloc")
     assert {name: held(rows, name, "objects", "bytes") for name in KEPT} == KEPT
     assert held(rows, "free_buffers", "objects") == (0,)
@@ -58,7 +60,7 @@ def test_the_default_finds_a_leak_among_buffers(lab):
 @pytest.mark.once
 def test_each_report_shows_all_that_is_held(lab):
     target = lab.start(fixture("alloc/leaks"))
-    tracer = lab.trace("alloc", "--live", "-s", "1", "-f", "--interval", "0.2", target.pid)
+    tracer = lab.trace(*EXACT, "-f", "--interval", "0.2", target.pid)
     for rounds in 1, 2:
         target.go()
         tracer.expect(rf"keep_small;\S+ {rounds * 1000}$")

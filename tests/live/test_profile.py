@@ -8,8 +8,8 @@ import go_builds
 import java
 from cli_work import memory_kib
 from harness import fixture, tool
-from releases import PHP_JIT, conda, releases, start
-from samples import assert_three_to_one, assert_whole, function_of, profile, under
+from releases import PHP_JIT, conda, inlining_options, releases, start
+from samples import THREAD_START, assert_three_to_one, assert_whole, function_of, profile, under
 from subject import code_of
 
 
@@ -27,10 +27,7 @@ def test_native_code(lab, build):
 @pytest.mark.once
 @pytest.mark.parametrize("release", releases("python", "ruby", "php", "node"))
 def test_scripts(lab, release):
-    # V8 keeps no record of where Maglev has inlined a loop, so its own profiler is blind there too.
-    has_maglev = re.fullmatch(r"node-(2[2-9])", release)
-    options = ["--no-maglev-inlining"] if has_maglev else []
-    result = profile(lab, start(lab, release, "split", options=options))
+    result = profile(lab, start(lab, release, "split", options=inlining_options(release)))
     assert_three_to_one(result)
     assert_whole(result)
     assert not re.search("_PyEval_|vm_exec|execute_ex|Builtins_", result.stdout)
@@ -91,6 +88,9 @@ def test_go_samples_land_anywhere(lab, build):
         clocks = "nanotime", "nanotime1", "walltime", "walltime1"
         dead_ends |= {f"runtime.{name}" for name in ("systemstack", "sigreturn", *clocks)}
         dead_ends |= {"time.now", "__restore_rt"}
+    # Before Linux 4.15, the kernel cannot follow frame pointers from inside a system call.
+    if lab.as_kernel:
+        dead_ends.add("runtime.systemstack")
     cut = {stack: count for stack, count in result.folded().items() if "[truncated]" in stack}
     excused = sum(count for stack, count in cut.items() if dead_ends & {*stack})
     assert sum(cut.values()) - excused <= 0.01 * result.folded_total()
@@ -156,7 +156,7 @@ def test_the_table_ends_with_the_largest_and_its_stack(lab):
     assert lines[0].split() == ["SELF%", "TOTAL%", "FUNCTION"]
     rows = [line.split() for line in lines if re.match(r" +\d+\.\d ", line)]
     assert len(rows) <= 2 and rows[-1][2] == "spin" and float(rows[-1][0]) > 90
-    assert {"clone", "clone3"} & {line.strip() for line in lines[len(rows) :]}
+    assert re.search(rf"\n    spin\n    \S+\n    {THREAD_START}\n", "\n".join(lines))
 
 
 @pytest.mark.once
@@ -172,7 +172,7 @@ def test_pprof_has_files_and_lines(lab, tmp_path):
 @pytest.mark.once
 def test_deep_and_huge_stacks_are_whole_or_marked(lab):
     stacks = profile(lab, threads(lab, "deep", "huge")).folded()
-    assert all(stack[1] in ("[truncated]", "clone", "clone3") for stack in stacks)
+    assert all(re.fullmatch(rf"\[truncated]|{THREAD_START}", stack[1]) for stack in stacks)
     assert {stack[-1] for stack in stacks} >= {"spin"}
 
 

@@ -9,7 +9,7 @@ import go_builds
 import java
 from harness import download, fixture, tool, wait_until
 from releases import conda, releases, script, start, watch
-from samples import function_of
+from samples import THREAD_START, function_of
 
 pytestmark = pytest.mark.once
 
@@ -47,7 +47,9 @@ def test_a_deadlock_and_a_spin_look_different(lab, build):
         )
 
     text = wait_until(report, "the deadlock")
-    assert re.search(r"pthread_mutex_lock\S*\n    debit\n    transfer\n    \S+\n    \w*clone", text)
+    assert re.search(
+        rf"pthread_mutex_lock\S*\n    debit\n    transfer\n    \S+\n    {THREAD_START}", text
+    )
     assert re.search(r'1 thread, running: \d+ "spin"\n    spin\n', text)
     assert "    with_alloca\n    stale\n" in text and "descend" not in text
 
