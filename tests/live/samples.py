@@ -10,8 +10,8 @@ from harness import IN_GUEST, wait_until
 # An emulated CPU has no time left for the target at a higher rate.
 HZ = 99 if IN_GUEST else 997
 ENOUGH = 150 if IN_GUEST else 600
-# A thread's outermost frame. A guest lacks the debug file of libc, which names it.
-THREAD_START = r"libc\.so\.6\+0x\w+" if IN_GUEST else r"\w*clone3?"
+# A thread's outermost frame. A guest lacks the debug file of libc, which names clone3.
+THREAD_START = r"(\w*clone|libc\.so\.6\+0x\w+)" if IN_GUEST else r"\w*clone3?"
 
 
 def function_of(frame):
