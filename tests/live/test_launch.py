@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, fixture, scaled, tool, wait_until
+from harness import IN_GUEST, PYTHON, fixture, scaled, tool, wait_until
 
 JSON = ("--format", "json")
 
@@ -96,7 +96,7 @@ def test_slow_and_alloc_start_commands_too(lab):
     result = lab.run("slow", *JSON, "-m", "19", "c:syscall", "--", program, 0)
     assert len(result.json("slow")) >= 5
     # A class is named from the memory of the process, so this one lingers.
-    script = f"class Point; end; 100.times {{ Point.new }}; sleep {scaled(1)}"
+    script = f"class Point; end; 100.times {{ Point.new }}; sleep {8 if IN_GUEST else 1}"
     words = tool("ruby"), "--disable-gems", "-e", script
     assert lab.run("alloc", "-f", "-s", "1", "--", *words).folded_total("Point") == 100
 
