@@ -54,7 +54,18 @@ def test_bytes_are_estimated_for_each_site(lab, jdk):
 @pytest.mark.host_only
 @each_jdk
 def test_jvm_with_no_flags(lab, jdk):
-    check_estimate(lab, start(lab, jdk=jdk, heap=None), 16_000)
+    """Its buffers are large, so a short run reads few of them, and the intervals are wide."""
+    target = start(lab, jdk=jdk, heap=None)
+    tracer = lab.trace("alloc", "-p", target.pid, "--format", "json", "--stack-size", 6144)
+    counts = map(int, target.go("mix 16000", timeout=300).split())
+    target.finish()
+    rows = tracer.wait().json("alloc")
+    for (_, size, methods), count in zip(SITES, counts):
+        site = [row for row in rows if row["stack"][:1] == [f"fixture/Allocations.{methods[-1]}"]]
+        error = math.hypot(*(row["bytes_error"] for row in site))
+        assert error < 0.3 * count * size
+        found = sum(row["bytes"] for row in site)
+        assert found == pytest.approx(count * size, rel=0.01, abs=1.5 * error)
 
 
 @pytest.mark.long

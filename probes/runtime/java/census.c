@@ -75,8 +75,18 @@ static void read_buffer(struct census *census, struct census_watch *watch, struc
     watch->is_known =
         hotspot_walk_objects(jvm, watch->start, watch->size, count_object, &count) == watch->size &&
         count.bytes > 0;
-    for (size_t i = 0; watch->is_known && i < watch->count; i++)
+    if (!watch->is_known)
+        return;
+
+    double small_share = 1;
+    for (size_t i = 0; i < watch->count; i++) {
         watch->shares[i].share /= count.bytes;
+        small_share -= watch->shares[i].share;
+    }
+    /* Half the square of a successive difference, as is usual for a systematic sample. */
+    double change = watch->stride ? small_share - watch->small_share : 0;
+    watch->share_variance = change * change / 2;
+    watch->small_share = small_share;
 }
 
 void census_refill(struct census *census, struct census_watch *watch, struct hotspot *jvm,
@@ -126,6 +136,7 @@ void census_share(struct census *census, struct census_watch *watch,
 
     allocation->bytes -= unseen;
     watch->small_bytes += unseen;
+    watch->small_variance += unseen * unseen * watch->share_variance * (double)(watch->stride - 1);
     for (size_t i = 0; watch->is_known && i < watch->count; i++) {
         double bytes = unseen * watch->shares[i].share;
 
@@ -138,7 +149,8 @@ void census_share(struct census *census, struct census_watch *watch,
         pay(own, allocation);
     } else if (ends_buffer) {
         allocation->bytes += watch->small_bytes;
-        watch->small_bytes = 0;
+        allocation->bytes_variance = watch->small_variance;
+        watch->small_bytes = watch->small_variance = 0;
     }
 }
 

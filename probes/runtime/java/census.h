@@ -35,7 +35,9 @@ struct census_watch {
         struct stratum *stratum;
         double share;
     } shares[CENSUS_MAX_STRATA];
-    double small_bytes; /* that wait for a sample */
+    /* The small objects' share of that buffer, and its variance from one buffer to the next. */
+    double small_share, share_variance;
+    double small_bytes, small_variance; /* that wait for a sample */
 };
 
 /* The thread has taken a new buffer for this object, so its last one is full and can be read. */
