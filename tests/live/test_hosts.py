@@ -257,8 +257,11 @@ def test_other_boots_trace_all_the_same(lab, target, boot):
     assert os.access("/", os.W_OK) == Path("/tmp").exists() == (boot != "readonly")
     assert ("[vdso]" in Path("/proc/self/maps").read_text()) == (boot != "novdso")
     assert count_steps(lab, target)[0] == BOTH
-    rows = lab.observe(target, "slow", "-m", 0, "-K", "-p", target.pid, "vfs_write").slow_rows()
-    assert [row.retval for row in rows] == [len(f"done {STEPS}\n")]
+    tracer = lab.trace("slow", "-m", 0, "-K", "-p", target.pid, "vfs_write")
+    target.go()
+    # The target's answer can be read before its write has returned.
+    tracer.expect(r"\d vfs_write")
+    assert [row.retval for row in tracer.stop().slow_rows()] == [len(f"done {STEPS}\n")]
     found = checks(lab.run("doctor", "--format", "json"))
     assert ("lockdown integrity" in found["policy"]["detail"]) == (boot == "integrity")
 

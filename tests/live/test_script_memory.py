@@ -46,7 +46,7 @@ def test_python_shows_every_object_only_without_its_pools(lab):
     target = start(lab, "python", "memory")
     assert "-l c" in lab.run("alloc", "-s", "1", target.pid, status=1).stderr
     target = start(lab, "python", "memory", env={"PYTHONMALLOC": "malloc"})
-    _, result = watch(lab, target, "1", "alloc", "-s", "1", "-f")
+    _, result = watch(lab, target, "1", "alloc", "-s", "1", "-f", "--stack-size", "2048")
     assert under(result, "remember") >= 2900
 
 
