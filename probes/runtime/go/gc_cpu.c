@@ -7,8 +7,8 @@
 #include "probes/runtime/go/go.h"
 
 /*
- * How much of the time that they were runnable the threads have run, since the last call. Each
- * counts by its CPU time, since the runtime's monitor thread waits as long as any, but hardly runs.
+ * Running time as a share of runnable time, since the last call. Threads are weighted by their
+ * running time, because sysmon waits for a CPU as long as the others do, but hardly runs.
  */
 static double running_share(struct go_state *state, struct process *process)
 {

@@ -32,8 +32,8 @@ struct go_state {
     struct go_copy *copies;
     size_t count;
     struct collector_time collector;
-    uint64_t collector_wall_ns; /* what has yet to be turned into CPU time and added to that */
-    struct table schedules;     /* tid -> struct schedule_times, when that was last done */
+    uint64_t collector_wall_ns; /* the runtime's figure, not yet added to collector */
+    struct table schedules;     /* tid -> struct schedule_times, as last read */
 };
 
 /* A plugin may not state its version, which has to be its host's. */

@@ -7,7 +7,7 @@
 #include "probes/runtime/java/cycle.h"
 
 #define MAX_STRATA 256
-/* So much may be read in any run, and then so much more a second: under 1% of a CPU. */
+/* The budget for reading TLABs: a first allowance, and then a steady rate. */
 #define FIRST_BYTES (64 << 20)
 #define BYTES_PER_SECOND (8 << 20)
 
