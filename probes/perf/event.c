@@ -87,7 +87,7 @@ static void decode_user_stack(struct reader *reader, struct event *event)
                                               CPU_R11, CPU_R12, CPU_R13, CPU_R14, CPU_R15};
     struct stack_copy *copy = &event->user_stack;
 
-    /* A kernel thread has no user registers. */
+    /* There are no user registers in a kernel thread, or while kernel entry is saving them. */
     if (take64(reader) == PERF_SAMPLE_REGS_ABI_NONE)
         return;
     *copy = (struct stack_copy){0};
@@ -101,15 +101,21 @@ static void decode_user_stack(struct reader *reader, struct event *event)
     event->has_user_stack = true;
 }
 
-/* Before Linux 4.15 a system call does not save the registers that C code preserves. */
-static void forget_unsaved_registers(struct stack_copy *copy)
+/*
+ * Before Linux 4.18, a sample that was taken in the kernel has -1 for bp and for the other
+ * registers that C code preserves. The call chain still starts from the true bp, except in a system
+ * call before Linux 4.15, which does not save it.
+ */
+static void forget_unreported_registers(struct stack_copy *copy)
 {
     const unsigned long long *value = copy->registers.value;
     bool in_system_call = value[CPU_CX] == value[CPU_IP];
 
-    if (!in_system_call ||
-        (host_version_allowed(4, 15) && host_kernel_code() >= kernel_code(4, 15, 0)))
+    if (value[CPU_BP] != UINT64_MAX && host_version_allowed(4, 18))
         return;
+    if (in_system_call &&
+        (!host_version_allowed(4, 15) || host_kernel_code() < kernel_code(4, 15, 0)))
+        copy->chain_length = 0;
     copy->only_sp_and_ip = true;
     copy->registers =
         (struct registers){.value = {[CPU_SP] = value[CPU_SP], [CPU_IP] = value[CPU_IP]}};
@@ -127,7 +133,8 @@ static void split_call_chain(struct event *event)
     }
 }
 
-static void decode_sample(struct reader *reader, uint64_t sample_type, struct event *event)
+static void decode_sample(struct reader *reader, uint64_t sample_type, bool in_kernel,
+                          struct event *event)
 {
     take64(reader);
     event->pid = (pid_t)take32(reader);
@@ -151,11 +158,12 @@ static void decode_sample(struct reader *reader, uint64_t sample_type, struct ev
     }
     if (sample_type & PERF_SAMPLE_REGS_USER)
         decode_user_stack(reader, event);
+    split_call_chain(event);
     if (event->kind == EVENT_SAMPLE && event->has_user_stack) {
         event->user_stack.tid = event->tid;
         event->user_stack.current = true;
-        split_call_chain(event);
-        forget_unsaved_registers(&event->user_stack);
+        if (in_kernel)
+            forget_unreported_registers(&event->user_stack);
     }
 }
 
@@ -207,7 +215,9 @@ void event_decode(const struct perf_event_header *record, uint64_t sample_type, 
     event->time_ns = event_time(record);
 
     if (record->type == PERF_RECORD_SAMPLE) {
-        decode_sample(&reader, sample_type, event);
+        bool in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
+
+        decode_sample(&reader, sample_type, in_kernel, event);
     } else if (record->type == PERF_RECORD_MMAP2) {
         decode_mapping(&reader, event);
     } else if (record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_EXIT) {

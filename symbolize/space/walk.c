@@ -6,6 +6,7 @@
 #include "compat/util/text.h"
 #include "symbolize/space/space_internal.h"
 #include "symbolize/space/x86_frames.h"
+#include "symbolize/unwind/call_chain.h"
 #include "symbolize/unwind/frame_info.h"
 
 enum {
@@ -142,21 +143,6 @@ static enum frame_step follow_frame_pointer(struct walk *walk)
     return walk->frame.value[CPU_IP] ? step : STEP_FAILED;
 }
 
-/* Where the kernel's chain has the caller of the frame whose bp this is; 0 if it has not. */
-static size_t chain_index(const struct stack_copy *copy, uint64_t wanted)
-{
-    const struct stack_copy copied = {copy->registers, copy->bytes, .size = copy->size};
-    uint64_t pointer = copy->registers.value[CPU_BP];
-
-    for (size_t i = 1; i < copy->chain_length; i++) {
-        if (pointer == wanted)
-            return i;
-        if (!stack_copy_word(&copied, pointer, &pointer))
-            break;
-    }
-    return 0;
-}
-
 static enum frame_step follow_chain(struct walk *walk, size_t first)
 {
     for (size_t i = first; i < walk->copy->chain_length; i++) {
@@ -176,7 +162,7 @@ static enum frame_step follow_chain(struct walk *walk, size_t first)
 static bool finish_by_chain(struct walk *walk)
 {
     uint64_t pointer = walk->frame.value[CPU_BP];
-    size_t index = pointer ? chain_index(walk->copy, pointer) : 0, depth = walk->stack->depth;
+    size_t index = pointer ? call_chain_index(walk->copy, pointer) : 0, depth = walk->stack->depth;
 
     if (index && follow_chain(walk, index) == STEP_OUTERMOST)
         return true;
@@ -399,6 +385,8 @@ void space_unwind(struct space *space, const struct stack_copy *copy, struct sta
     size_t depth;
 
     live.copy = *copy;
+    if (copy->only_sp_and_ip)
+        walk.frame.value[CPU_BP] = live.copy.registers.value[CPU_BP] = call_chain_start(copy);
     live.copy.read_live = read_live;
     live.process = space->process;
     live.readable = space->process && copy->current;

@@ -40,7 +40,8 @@ static const uint64_t sample[] = {9,
 static void *record;
 
 /* The record is allocated to its size, so that a sanitizer sees any read past it. */
-static struct event decode(uint32_t type, uint16_t misc, const uint64_t *words, size_t count)
+static struct event decode_as(uint64_t sample_type, uint32_t type, uint16_t misc,
+                              const uint64_t *words, size_t count)
 {
     struct perf_event_header header = {type, misc, (count + 1) * sizeof(*words)};
     struct event event;
@@ -49,8 +50,13 @@ static struct event decode(uint32_t type, uint16_t misc, const uint64_t *words, 
     record = malloc(header.size);
     memcpy(record, &header, sizeof(header));
     memcpy((char *)record + sizeof(header), words, count * sizeof(*words));
-    event_decode(record, WITH_STACKS, &event);
+    event_decode(record, sample_type, &event);
     return event;
+}
+
+static struct event decode(uint32_t type, uint16_t misc, const uint64_t *words, size_t count)
+{
+    return decode_as(WITH_STACKS, type, misc, words, count);
 }
 
 START_TEST(a_sample_has_its_data_and_both_stacks)
@@ -72,6 +78,17 @@ START_TEST(a_sample_that_ends_early_is_no_event)
 {
     for (size_t count = 0; count < ARRAY_SIZE(sample); count++)
         ck_assert_int_eq(decode(PERF_RECORD_SAMPLE, 0, sample, count).kind, EVENT_OTHER);
+}
+
+START_TEST(user_frames_are_never_kernel_frames)
+{
+    static const uint64_t words[] = {
+        9, PAIR(41, 42), 1000, 2, PERF_CONTEXT_USER, 0x18, PERF_SAMPLE_REGS_ABI_NONE, 0};
+    struct event event = decode_as(event_timer_attributes(1, 8, false).sample_type,
+                                   PERF_RECORD_SAMPLE, 0, words, ARRAY_SIZE(words));
+
+    ck_assert_int_eq(event.kind, EVENT_SAMPLE);
+    ck_assert(!event.has_user_stack && !event.kernel_depth);
 }
 
 START_TEST(only_a_new_process_is_a_fork)
@@ -109,5 +126,5 @@ START_TEST(a_mapping_has_its_range_and_file)
 }
 
 SUITE_MAIN("event", a_sample_has_its_data_and_both_stacks, a_sample_that_ends_early_is_no_event,
-           only_a_new_process_is_a_fork, a_new_name_is_an_exec_only_if_marked,
-           a_mapping_has_its_range_and_file)
+           user_frames_are_never_kernel_frames, only_a_new_process_is_a_fork,
+           a_new_name_is_an_exec_only_if_marked, a_mapping_has_its_range_and_file)
