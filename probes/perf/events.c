@@ -201,14 +201,22 @@ int events_add_timers(struct events *events, struct process *process)
     return inherited_add(&events->timers, process);
 }
 
-uint64_t events_unsampled_ns(const struct events *events)
+uint64_t events_unsampled_ns(struct events *events)
 {
-    uint64_t sampled_ns =
-        (events->received + events_dropped(events)) * events->config.timer_period_ns;
     /* Timers on whole CPUs miss no thread, and count idle time too. */
-    uint64_t counted_ns =
-        inherited_covers(&events->timers, -1) ? 0 : inherited_count(&events->timers);
+    if (inherited_covers(&events->timers, -1))
+        return 0;
 
+    uint64_t counted_ns = inherited_count(&events->timers);
+    uint64_t samples = events->received + events->dropped;
+    for (size_t i = 0; i < events->rings.count; i++) {
+        ssize_t unread = ring_count_unread(&events->rings.cpus[i].ring, PERF_RECORD_SAMPLE);
+
+        if (unread < 0)
+            return 0;
+        samples += unread;
+    }
+    uint64_t sampled_ns = samples * events->config.timer_period_ns;
     return counted_ns > sampled_ns ? counted_ns - sampled_ns : 0;
 }
 

@@ -30,8 +30,8 @@ int events_drain(struct events *events, uint64_t until_ns, event_fn deliver, voi
 
 /* Starts a timer in each thread of the process, and in the threads and children that it starts. */
 int events_add_timers(struct events *events, struct process *process);
-/* The CPU time that the timers have counted, and for which they have taken no sample. */
-uint64_t events_unsampled_ns(const struct events *events);
+/* The CPU time for which the timers have taken no sample; 0 while a loss may be unreported. */
+uint64_t events_unsampled_ns(struct events *events);
 
 /* Lets every program run, or stops them all, and the timers too. */
 int events_activate(struct events *events, bool active);

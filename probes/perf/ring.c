@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -45,10 +46,17 @@ void ring_unmap(struct ring *ring)
     *ring = (struct ring){0};
 }
 
+static void read_head(struct ring *ring)
+{
+    ring->head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+    if (ring->head - ring->tail + 2 * ring->largest > ring->size)
+        ring->full_head = ring->head;
+}
+
 const struct perf_event_header *ring_peek(struct ring *ring)
 {
     if (ring->tail == ring->head)
-        ring->head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+        read_head(ring);
     if (ring->tail == ring->head)
         return NULL;
 
@@ -65,6 +73,24 @@ const struct perf_event_header *ring_peek(struct ring *ring)
 
 void ring_pop(struct ring *ring, const struct perf_event_header *record)
 {
+    ring->largest = MAX(ring->largest, record->size);
+    read_head(ring);
     ring->tail += record->size;
     __atomic_store_n(&ring->page->data_tail, ring->tail, __ATOMIC_RELEASE);
+}
+
+ssize_t ring_count_unread(struct ring *ring, uint32_t type)
+{
+    ssize_t count = 0;
+
+    read_head(ring);
+    if (ring->full_head && ring->tail <= ring->full_head)
+        return -1;
+    for (uint64_t at = ring->tail; at != ring->head;) {
+        const struct perf_event_header *record = (const void *)(ring->data + at % ring->size);
+
+        count += record->type == type;
+        at += record->size;
+    }
+    return count;
 }

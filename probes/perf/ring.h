@@ -11,7 +11,9 @@ struct ring {
     uint8_t *data;
     size_t size; /* a power of two */
     uint64_t head, tail;
-    uint8_t *joined; /* holds a record that wraps around the end */
+    uint8_t *joined;    /* holds a record that wraps around the end */
+    size_t largest;     /* of the records so far */
+    uint64_t full_head; /* the head when the ring was last seen nearly full, or 0 */
 };
 
 /* perf_event_open(2), close-on-exec. A descriptor or a negative errno, with no error text. */
@@ -24,3 +26,9 @@ void ring_unmap(struct ring *ring);
 /* The oldest record, valid until ring_pop(), or NULL. */
 const struct perf_event_header *ring_peek(struct ring *ring);
 void ring_pop(struct ring *ring, const struct perf_event_header *record);
+
+/*
+ * How many records of this type have not been popped. -1 while some may have been dropped without
+ * a word: the kernel reports a loss only with the next record that fits.
+ */
+ssize_t ring_count_unread(struct ring *ring, uint32_t type);

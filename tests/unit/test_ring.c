@@ -63,4 +63,30 @@ START_TEST(records_come_whole_and_in_order_across_the_end)
 }
 END_TEST
 
-SUITE_MAIN("ring", records_come_whole_and_in_order_across_the_end)
+START_TEST(unread_records_are_counted_unless_a_loss_may_be_unreported)
+{
+    int fd = memfd_create("ring", 0);
+    struct ring ring;
+
+    ck_assert_int_eq(ftruncate(fd, getpagesize() + RING_SIZE), 0);
+    ck_assert_int_eq(ring_map(&ring, fd, RING_SIZE), 0);
+    ck_assert(produce(&ring, 1) && produce(&ring, 2) && produce(&ring, 1));
+    ck_assert_int_eq(ring_count_unread(&ring, 1), 2);
+    ring_pop(&ring, ring_peek(&ring));
+    ck_assert_int_eq(ring_count_unread(&ring, 1), 1);
+
+    while (produce(&ring, 1))
+        continue;
+    for (const struct perf_event_header *record; (record = ring_peek(&ring));)
+        ring_pop(&ring, record);
+    ck_assert_int_eq(ring_count_unread(&ring, 1), -1);
+    ck_assert(produce(&ring, 2) && produce(&ring, 1));
+    ring_pop(&ring, ring_peek(&ring));
+    ck_assert_int_eq(ring_count_unread(&ring, 1), 1);
+    ring_unmap(&ring);
+    close(fd);
+}
+END_TEST
+
+SUITE_MAIN("ring", records_come_whole_and_in_order_across_the_end,
+           unread_records_are_counted_unless_a_loss_may_be_unreported)
