@@ -9,6 +9,7 @@
 #include <sys/param.h>
 
 #include "compat/util/array.h"
+#include "symbolize/node/x86_maglev.h"
 #include "symbolize/unwind/name_cache.h"
 
 enum {
@@ -22,6 +23,9 @@ enum {
     LAST_MAJOR_WITH_FIXED_KIND = 11,
     KINDS_FROM_REGEXP_TO_INTERPRETED = 6,
     INLINING_ENTRY_BYTES = 16,
+    STREAM_RELOCATIONS = 16,
+    FIRST_MAJOR_WITH_MAGLEV = 12,
+    MAX_MAGLEV_BYTES = 1 << 20,
 };
 
 /* The room of dead code is used again, so an entry is checked after this long. */
@@ -117,8 +121,38 @@ static int32_t baseline_source(struct v8_functions *functions, uint64_t bytecode
     return at < 0 ? -1 : v8_bytecode_source(functions, bytecodes, at);
 }
 
-static void read_code(struct v8_codes *codes, uint64_t address, struct v8_code *code,
-                      struct frame frames[MAX_INLINED])
+static struct v8_position maglev_position(const struct v8_heap *heap, uint64_t stream,
+                                          uint64_t object, const uint8_t *table, size_t table_size,
+                                          size_t offset, bool is_return)
+{
+    const struct v8_known *known = &heap->release->known;
+    uint64_t deoptimization = v8_field(heap, object, known->code_deoptimization);
+    /* The size of the instructions, and then that of the tables that follow them. */
+    uint64_t sizes = v8_field(heap, object, known->code_size);
+    struct v8_maglev_code code = {
+        .instruction_size = (uint32_t)sizes,
+        .size = (uint32_t)sizes + (sizes >> 32),
+        .positions = table,
+        .position_size = table_size,
+        .first_exit = v8_integer(v8_element(heap, deoptimization, known->first_exit))};
+    uint8_t *body = code.size <= MAX_MAGLEV_BYTES ? malloc(code.size) : NULL;
+    uint8_t *relocations = v8_bytes(heap, v8_field(heap, stream, STREAM_RELOCATIONS), V8_ARRAY_DATA,
+                                    &code.relocation_size);
+
+    if (!body ||
+        process_read(heap->process, v8_untag(stream) + known->stream_header, body, code.size))
+        code.size = 0;
+    code.body = body;
+    code.relocations = relocations;
+
+    struct v8_position position = v8_maglev_position(heap->release, &code, offset, is_return);
+    free(relocations);
+    free(body);
+    return position;
+}
+
+static void read_code(struct v8_codes *codes, uint64_t address, bool is_return,
+                      struct v8_code *code, struct frame frames[MAX_INLINED])
 {
     struct v8_functions *functions = &codes->functions;
     const struct v8_heap *heap = &functions->heap;
@@ -150,10 +184,13 @@ static void read_code(struct v8_codes *codes, uint64_t address, struct v8_code *
         code->kind = V8_CODE_BASELINE;
         code->source_offset = baseline_source(functions, data, table, size, offset);
     } else {
+        struct v8_position position =
+            kind == release->baseline_kind + 1 && known->major >= FIRST_MAJOR_WITH_MAGLEV
+                ? maglev_position(heap, stream, object, table, size, offset + is_return, is_return)
+                : v8_position_at(release, table, size, (int64_t)offset);
+
         code->shared = outer_function(heap, data);
-        code->depth =
-            expand_inlining(functions, data, code->shared,
-                            v8_position_at(release, table, size, (int64_t)offset), frames);
+        code->depth = expand_inlining(functions, data, code->shared, position, frames);
         code->kind = code->depth ? V8_CODE_OPTIMISED : V8_CODE_NONE;
     }
     free(table);
@@ -165,9 +202,10 @@ bool v8_may_be_code(const struct v8_codes *codes, uint64_t address)
            address / HEAP_PAGE_BYTES <= codes->highest / HEAP_PAGE_BYTES && codes->lowest;
 }
 
-const struct v8_code *v8_code_at(struct v8_codes *codes, uint64_t address)
+const struct v8_code *v8_code_at(struct v8_codes *codes, uint64_t ip, bool is_return)
 {
     static const struct v8_code none;
+    uint64_t address = ip - is_return;
     struct v8_code *known = table_get(&codes->by_address, &address, sizeof(address));
     uint64_t now_ns = clock_coarse_ns();
 
@@ -182,7 +220,7 @@ const struct v8_code *v8_code_at(struct v8_codes *codes, uint64_t address)
 
     struct frame frames[MAX_INLINED] = {0};
     struct v8_code fresh = {.checked_ns = now_ns};
-    read_code(codes, address, &fresh, frames);
+    read_code(codes, address, is_return, &fresh, frames);
     /* Code that has gone keeps its names: the sample is older than that. */
     if (known && !fresh.kind)
         return known;

@@ -31,5 +31,5 @@ struct v8_codes {
 void v8_codes_clear(struct v8_codes *codes);
 /* A cheap test for a word on the stack: it lies among the pages in which code has been found. */
 bool v8_may_be_code(const struct v8_codes *codes, uint64_t address);
-/* For a return address, pass it - 1. Never NULL; valid until the next call. */
-const struct v8_code *v8_code_at(struct v8_codes *codes, uint64_t address);
+/* Never NULL; valid until the next call. */
+const struct v8_code *v8_code_at(struct v8_codes *codes, uint64_t ip, bool is_return);

@@ -31,6 +31,11 @@ struct v8_position v8_position_of(uint64_t packed)
                                 (int32_t)(packed >> 31 & 0xffff) - 1};
 }
 
+static uint32_t take_code_step(const struct v8_release *release, struct stream *stream)
+{
+    return (uint32_t)take_number(stream) >> (release->known.positions_have_flags ? 2 : 1);
+}
+
 /* Each entry is two steps: in the code, with flags; and in the position, with its sign in bit 0. */
 struct v8_position v8_position_at(const struct v8_release *release, const uint8_t *table,
                                   size_t size, int64_t code_offset)
@@ -39,7 +44,7 @@ struct v8_position v8_position_at(const struct v8_release *release, const uint8_
     uint64_t packed = 0;
 
     for (int64_t at = 0; stream.at < stream.end;) {
-        at += (uint32_t)take_number(&stream) >> (release->known.positions_have_flags ? 2 : 1);
+        at += take_code_step(release, &stream);
         if (at > code_offset)
             break;
 
@@ -47,6 +52,16 @@ struct v8_position v8_position_at(const struct v8_release *release, const uint8_
         packed += step >> 1 ^ -(step & 1);
     }
     return v8_position_of(packed);
+}
+
+size_t v8_last_position_entry(const struct v8_release *release, const uint8_t *table, size_t size)
+{
+    struct stream stream = {table, table + size};
+    size_t at = 0;
+
+    for (; stream.at < stream.end; take_number(&stream))
+        at += take_code_step(release, &stream);
+    return at;
 }
 
 int64_t v8_baseline_bytecode_at(const struct v8_release *release, const uint8_t *table, size_t size,

@@ -31,7 +31,8 @@ struct v8_release {
         /* In the object that holds the instructions. With no code, it has the Code's fields. */
         int stream_code, stream_header;
         int code_deoptimization, code_positions, code_flags, code_size;
-        int inlining_literals, inlining_outer, inlining_positions; /* indexes */
+        int inlining_literals, inlining_outer, inlining_positions, first_exit; /* indexes */
+        int safepoint_count;       /* its offset in Maglev's safepoint table */
         bool range_comes_first;    /* in a ScopeInfo, the source range precedes the locals */
         bool positions_have_flags; /* two low bits of each step, instead of its sign */
     } known;

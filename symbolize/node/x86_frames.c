@@ -122,7 +122,7 @@ static const struct v8_code *find_calling_code(const struct walk *walk, uint64_t
         if (!v8_may_be_code(walk->codes, word))
             continue;
 
-        const struct v8_code *code = v8_code_at(walk->codes, word - 1);
+        const struct v8_code *code = v8_code_at(walk->codes, word, true);
         if (code->kind == V8_CODE_BASELINE || (code->shared && code->shared == function))
             return code;
     }
@@ -155,7 +155,7 @@ enum frame_step v8_leave_frame(struct v8_codes *codes, const struct stack_copy *
     if (walk.fp < walk.sp || walk.fp % V8_WORD)
         return STEP_FAILED;
 
-    const struct v8_code *code = builtin ? NULL : v8_code_at(codes, walk.ip - !interrupted);
+    const struct v8_code *code = builtin ? NULL : v8_code_at(codes, walk.ip, !interrupted);
     if (!(interrupted ? push_interrupted(&walk, code) : push_frame(&walk, code)))
         return STEP_FAILED;
     return frame_rule_apply(&rule, copy, registers);

@@ -31,6 +31,10 @@ def conda(release, short=False):
     return pytest.param(release, marks=marks)
 
 
+# These have V8's middle compiler on. The first two record no source positions for its code.
+MAGLEV = [conda("node-22.8"), conda("node-24", True), conda("node-25"), conda("node-26", True)]
+
+
 def releases(*languages, since=(0,)):
     """Debian's release of each, which has no number in its name, and then conda-forge's."""
     found = [name for name in languages if version_of(name) >= since]
@@ -52,12 +56,6 @@ def script(release, name):
     """The fixture of this name that is written in the release's language."""
     language = language_of(release)
     return fixture(f"{language}/{name}.{ENDINGS[language]}")
-
-
-def inlining_options(release):
-    """V8 keeps no record of where Maglev has inlined a loop, so its own profiler is blind there."""
-    has_maglev = language_of(release) == "node" and version_of(release) >= (22,)
-    return ["--no-maglev-inlining"] if has_maglev else []
 
 
 def start(lab, release, name, *arguments, options=(), **popen):

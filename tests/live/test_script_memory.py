@@ -7,7 +7,7 @@ import statistics
 import pytest
 
 from harness import IN_GUEST, fixture, tool
-from releases import inlining_options, language_of, releases, start, watch
+from releases import MAGLEV, language_of, releases, start, watch
 from samples import under
 
 FOLDED_BYTES = "alloc", "--bytes", "-f", "--max-overhead", "100"
@@ -71,8 +71,17 @@ def test_ruby_counts_what_its_objects_malloc(lab, release):
 
 @pytest.mark.parametrize("release", releases("node"))
 def test_node_agrees_with_its_collector(lab, release):
+    assert_node_agrees(lab, start(lab, release, "memory"))
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("release", MAGLEV)
+def test_allocations_that_maglev_inlined_keep_their_function(lab, release):
+    assert_node_agrees(lab, start(lab, release, "memory", options=["--no-turbofan"]))
+
+
+def assert_node_agrees(lab, target):
     rounds = "600" if IN_GUEST else "3000"
-    target = start(lab, release, "memory", options=inlining_options(release))
     allocated, result = watch(lab, target, rounds, *FOLDED_BYTES)
     assert result.folded_total() == pytest.approx(int(allocated), rel=0.2)
     heavy, light = under(result, "heavy"), under(result, "light")

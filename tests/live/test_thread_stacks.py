@@ -8,7 +8,7 @@ import pytest
 import go_builds
 import java
 from harness import download, fixture, tool, wait_until
-from releases import conda, releases, script, start, watch
+from releases import MAGLEV, conda, releases, script, start, watch
 from samples import THREAD_START, function_of
 
 pytestmark = pytest.mark.once
@@ -83,9 +83,9 @@ def test_python_threads_are_where_python_says(lab, release):
     assert {"Cart.Line.größe", "Cart.total.<locals>.add", "价格", "lfind"} <= names
 
 
-def visit(lab, release, place):
+def visit(lab, release, place, *options):
     """The runtime's own backtrace at this place, and the stack that has the most of the script."""
-    target = start(lab, release, "places")
+    target = start(lab, release, "places", options=options)
     own = json.loads(target.go(place))
     found = [
         places(row["stack"], script(release, "places")) for row in waiting(lab, target, "--lines")
@@ -147,6 +147,14 @@ def test_node_is_where_v8_says(lab, release, place):
     assert all(
         theirs.split()[-1] in name for (theirs, _), (name, _) in zip(own, ours[1:]) if theirs
     )
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("release", MAGLEV)
+def test_calls_that_maglev_inlined_are_where_v8_says(lab, release):
+    own, ours = visit(lab, release, "inlined", "--no-turbofan")
+    assert [name for name, _ in own[1:4]] == ["relay", "forward", "dispatch"]
+    assert [list(place) for place in ours[2:5]] == own[1:4]
 
 
 @pytest.mark.long
