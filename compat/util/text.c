@@ -8,7 +8,14 @@
 
 #include "compat/util/table.h"
 
+/* Each name is charged its length plus ENTRY_BYTES, for its entry in the table. */
+#define MAX_NAME_BYTES (32 << 20)
+#define ENTRY_BYTES 128
+
 static const char NO_MEMORY[] = "[no memory]";
+
+static struct table texts;
+static uint64_t refused_names;
 
 size_t text_printable_length(const char *bytes, size_t available)
 {
@@ -44,9 +51,9 @@ void text_clean(char *text, size_t length)
     }
 }
 
-const char *text_intern(const char *text, size_t length)
+/* NULL if the text is new and may not be added. */
+static const char *intern(const char *text, size_t length, bool may_add)
 {
-    static struct table texts;
     char *copy = malloc(length + 1);
 
     if (!copy)
@@ -54,9 +61,32 @@ const char *text_intern(const char *text, size_t length)
     memcpy(copy, text, length);
     copy[length] = '\0';
     text_clean(copy, length);
-    void *entry = table_put(&texts, copy, length + 1, 0);
+    void *entry =
+        may_add ? table_put(&texts, copy, length + 1, 0) : table_get(&texts, copy, length + 1);
     free(copy);
-    return entry ? table_key(entry, NULL) : NO_MEMORY;
+    return entry ? table_key(entry, NULL) : NULL;
+}
+
+const char *text_intern(const char *text, size_t length)
+{
+    return intern(text, length, true) ?: NO_MEMORY;
+}
+
+const char *text_intern_name(const char *text, size_t length)
+{
+    static size_t bytes;
+    size_t count = table_count(&texts);
+    const char *name = intern(text, length, bytes < MAX_NAME_BYTES);
+
+    if (table_count(&texts) > count)
+        bytes += length + ENTRY_BYTES;
+    refused_names += !name;
+    return name ?: text_format("[too many names]");
+}
+
+uint64_t text_refused_names(void)
+{
+    return refused_names;
 }
 
 const char *text_format(const char *format, ...)
@@ -101,5 +131,5 @@ const char *text_intern_wide(const void *characters, size_t count, size_t width)
         high_surrogate = point >> 10 == 0xd800 >> 10 ? point : 0;
         size += high_surrogate ? 0 : encode(point, text + size);
     }
-    return text_intern(text, size);
+    return text_intern_name(text, size);
 }

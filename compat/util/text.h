@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "compat/util/error.h"
 
@@ -15,6 +16,12 @@ void text_clean(char *text, size_t length);
  * be compared and hashed by address. Never NULL: without memory it is "[no memory]".
  */
 const char *text_intern(const char *text, size_t length);
-/* The same for code points of 1, 2 or 4 bytes each, or UTF-16. Only the first 1,024 are kept. */
+/*
+ * The same for a name in a runtime's memory. A program can make those without end, so past a limit
+ * each new one is "[too many names]", and is counted.
+ */
+const char *text_intern_name(const char *text, size_t length);
+uint64_t text_refused_names(void);
+/* The same for a name in code points of 1, 2 or 4 bytes, or UTF-16. The first 1,024 are kept. */
 const char *text_intern_wide(const void *characters, size_t count, size_t width);
 const char *text_format(const char *format, ...) PRINTF_LIKE(1);

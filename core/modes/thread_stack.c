@@ -59,7 +59,7 @@ const char *thread_read_name(const struct thread_reader *reader, pid_t tid)
 
     return read_entry(reader, tid, "comm", line, sizeof(line)) || !*line
                ? NULL
-               : text_intern(line, strlen(line) - 1);
+               : text_intern_name(line, strlen(line) - 1);
 }
 
 /* The line holds the time on a CPU, the time spent waiting for one, and the number of turns. */

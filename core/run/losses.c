@@ -5,9 +5,10 @@
 static const struct {
     const char *key, *one, *many, *rest;
 } kinds[LOSS_COUNT] = {
-    [LOSS_RING_OVERFLOW] = {"ring_overflow", "event was", "events were",
-                            "lost because events came faster than they could be read; record "
-                            "fewer (a higher threshold, -s N) or a smaller --stack-size"},
+    [LOSS_RING_OVERFLOW] =
+        {"ring_overflow", "event was", "events were",
+         "lost because events came faster than they could be read; record "
+         "fewer (a higher threshold, -s N, a lower -F) or a smaller --stack-size"},
     [LOSS_STALLED_READER] = {"stalled_reader", "event was", "events were",
                              "lost because the output was not being read; use -o FILE"},
     [LOSS_MAP_FULL] = {"map_full", "event was", "events were",
@@ -19,6 +20,9 @@ static const struct {
     [LOSS_UNNAMED] = {"unnamed", "name shows", "names show",
                       "as [no room] because the BPF map of names was full; trace for a shorter "
                       "time"},
+    [LOSS_TOO_MANY_NAMES] = {"too_many_names", "name shows", "names show",
+                             "as [too many names] because the program keeps making new ones; "
+                             "trace for a shorter time"},
     [LOSS_UNATTRIBUTED] = {"unattributed", "allocation is", "allocations are",
                            "under [unattributed] because stacks came faster than they could be "
                            "read; record fewer (-s N), or use a smaller --stack-size"},

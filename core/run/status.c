@@ -71,6 +71,7 @@ void status_refresh(struct tracer *tracer, bool final)
     lost[LOSS_MAP_FULL] = counters[COUNTER_MAP_FULL];
     lost[LOSS_UNTIMED] = counters[COUNTER_UNTIMED];
     lost[LOSS_UNNAMED] = counters[COUNTER_UNNAMED];
+    lost[LOSS_TOO_MANY_NAMES] = text_refused_names();
     lost[LOSS_UNATTRIBUTED] = counters[COUNTER_STACKLESS] + tracer->losses.unattributed_blocks;
     lost[LOSS_UNTRACKED] = counters[COUNTER_UNTRACKED];
     lost[LOSS_UNREADABLE] = counters[COUNTER_UNREADABLE] + tracer->losses.undecoded;

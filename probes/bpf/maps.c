@@ -344,7 +344,7 @@ static const char *string_from_words(const struct string *string)
     size_t size = string->length < room ? string->length : room;
 
     return string->width ? text_intern_wide(start, size / string->width, string->width)
-                         : text_intern(start, strnlen(start, size));
+                         : text_intern_name(start, strnlen(start, size));
 }
 
 const char *maps_string(struct maps *maps, uint64_t hash)

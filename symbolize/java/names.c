@@ -55,7 +55,7 @@ const char *hotspot_plain_name(const char *class_name)
     size_t length = strnlen(class_name, sizeof(text));
     size_t plain = drop_address(memcpy(text, class_name, length), length);
 
-    return plain < length ? text_intern(text, plain) : class_name;
+    return plain < length ? text_intern_name(text, plain) : class_name;
 }
 
 static void read_class(struct hotspot *jvm, uint64_t klass, struct cached_name *entry)
@@ -64,7 +64,7 @@ static void read_class(struct hotspot *jvm, uint64_t klass, struct cached_name *
 
     entry->layout = (int32_t)hotspot_read(jvm, klass, jvm->layout.klass_layout, 4);
     size_t length = read_class_name(jvm, klass, text);
-    entry->name = length ? text_intern(text, length) : NULL;
+    entry->name = length ? text_intern_name(text, length) : NULL;
 }
 
 const char *hotspot_constant(struct hotspot *jvm, uint64_t pool, uint64_t index)
@@ -73,7 +73,7 @@ const char *hotspot_constant(struct hotspot *jvm, uint64_t pool, uint64_t index)
     uint64_t symbol = index ? hotspot_read(jvm, pool, jvm->layout.pool_size + index * 8, 8) : 0;
     size_t length = read_symbol(jvm, symbol, text);
 
-    return length ? text_intern(text, length) : NULL;
+    return length ? text_intern_name(text, length) : NULL;
 }
 
 static void read_method(struct hotspot *jvm, uint64_t method, struct cached_name *entry)
@@ -88,7 +88,7 @@ static void read_method(struct hotspot *jvm, uint64_t method, struct cached_name
     size_t dot = read_class_name(jvm, hotspot_read(jvm, pool, layout->pool_holder, 8), text);
     size_t length = dot && index ? read_symbol(jvm, symbol, text + dot + 1) : 0;
     text[dot] = '.';
-    entry->name = length ? text_intern(text, dot + 1 + length) : NULL;
+    entry->name = length ? text_intern_name(text, dot + 1 + length) : NULL;
 }
 
 /* What can no longer be read keeps the name that it had. */

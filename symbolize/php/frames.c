@@ -100,7 +100,7 @@ static const char *read_string(struct naming *naming, uint64_t address)
     if (process_read(php->process, address + sizeof(string), text, length))
         return NULL;
     naming->can_change |= !(string.type_info & IS_STR_PERMANENT) && !php->has_one_request;
-    return text_intern(text, strnlen(text, length));
+    return text_intern_name(text, strnlen(text, length));
 }
 
 static const char *qualified_name(struct naming *naming, const struct script_words *words)

@@ -78,7 +78,7 @@ const char *ruby_string(const struct ruby_vm *vm, uint64_t value)
     }
     if (length > sizeof(text))
         length = sizeof(text);
-    return process_read(vm->process, bytes, text, length) ? NULL : text_intern(text, length);
+    return process_read(vm->process, bytes, text, length) ? NULL : text_intern_name(text, length);
 }
 
 const char *ruby_id_name(const struct ruby_vm *vm, uint64_t id)

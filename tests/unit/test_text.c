@@ -1,4 +1,5 @@
 #include <locale.h>
+#include <stdio.h>
 #include <wchar.h>
 
 #include "compat/util/text.h"
@@ -54,5 +55,21 @@ START_TEST(equal_texts_share_an_address)
     ck_assert_str_eq(text_intern("", 0), "");
 }
 
+START_TEST(past_the_limit_only_new_names_are_refused)
+{
+    char name[1024] = {0};
+    const char *first = text_intern_name("first", strlen("first"));
+    unsigned kept = 0;
+
+    for (; !text_refused_names() && kept < 1U << 20; kept++)
+        text_intern_name(name, snprintf(name, sizeof(name), "%0896u", kept));
+    ck_assert_uint_eq(kept - 1, (32 << 20) / 1024);
+    ck_assert_str_eq(text_intern_name("last", strlen("last")), "[too many names]");
+    ck_assert_ptr_eq(text_intern_name("first", strlen("first")), first);
+    ck_assert_str_eq(text_intern("/a/path", strlen("/a/path")), "/a/path");
+    ck_assert_uint_eq(text_refused_names(), 2);
+}
+
 SUITE_MAIN("text", printable_text_is_kept, controls_and_broken_sequences_are_replaced,
-           any_bytes_become_printable_utf8, equal_texts_share_an_address)
+           any_bytes_become_printable_utf8, equal_texts_share_an_address,
+           past_the_limit_only_new_names_are_refused)
