@@ -57,6 +57,7 @@ struct run_status {
     size_t loss_count;
     uint64_t probe_hits;
     size_t planned_sites;    /* in a dry run */
+    bool overhead_is_least;  /* the estimate leaves out what timers cost at context switches */
     double overhead_percent; /* an estimate */
     double stopping_percent; /* with RUN_OVERHEAD: the same for the last half second */
     const char *estimate;    /* how the numbers were estimated, or NULL if they are exact */

@@ -95,6 +95,7 @@ void status_refresh(struct tracer *tracer, bool final)
     status->language = targets->runtime ? targets->runtime->name : NULL;
     status->counted = tracer->mode->counted;
     status->estimate = tracer->mode->estimate;
+    status->overhead_is_least = tracer->mode->sample;
     status->elapsed_ns = (final ? tracer->stop_ns : clock_now_ns()) - status->start_ns;
     status->events =
         tracer->delivered + excess(counters[COUNTER_AGGREGATED], tracer->mode->unwanted_events);

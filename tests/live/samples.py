@@ -25,11 +25,11 @@ def under(result, function):
     return sum(value for stack, value in stacks if function in map(function_of, stack[1:]))
 
 
-def profile(lab, target, *options):
+def profile(lab, target, *options, enough=ENOUGH):
     """Goes on until there are enough samples, however busy the machine is."""
     tracer = lab.trace("profile", "-f", "-F", HZ, "--interval", 0.1, *options, "-p", target.pid)
     wait_until(
-        lambda: sum(map(int, re.findall(r" (\d+)\n", tracer.stdout.text))) >= ENOUGH, "samples", 20
+        lambda: sum(map(int, re.findall(r" (\d+)\n", tracer.stdout.text))) >= enough, "samples", 20
     )
     return tracer.stop()
 

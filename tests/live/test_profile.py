@@ -1,6 +1,8 @@
 """profile on every runtime, against programs whose time is known to divide three to one."""
 
 import re
+import signal
+import time
 
 import pytest
 
@@ -8,7 +10,7 @@ import go_builds
 import java
 from cli_work import memory_kib
 from harness import fixture, tool
-from releases import PHP_JIT, conda, inlining_options, releases, start
+from releases import MAGLEV, PHP_JIT, conda, releases, start
 from samples import THREAD_START, assert_three_to_one, assert_whole, function_of, profile, under
 from subject import code_of
 
@@ -27,7 +29,7 @@ def test_native_code(lab, build):
 @pytest.mark.once
 @pytest.mark.parametrize("release", releases("python", "ruby", "php", "node"))
 def test_scripts(lab, release):
-    result = profile(lab, start(lab, release, "split", options=inlining_options(release)))
+    result = profile(lab, start(lab, release, "split"))
     assert_three_to_one(result)
     assert_whole(result)
     assert not re.search("_PyEval_|vm_exec|execute_ex|Builtins_", result.stdout)
@@ -43,6 +45,7 @@ JITS = [
     ("php", [*PHP_JIT, "-dopcache.jit=tracing"], {}),
     ("php", [*PHP_JIT, "-dopcache.jit=function"], {}),
     ("node", ["--jitless"], {}),
+    *(pytest.param(*x.values, ["--no-turbofan"], {}, marks=x.marks) for x in MAGLEV),
     pytest.param("ruby-4.0", ["--yjit"], {}, marks=conda("", True).marks),
     pytest.param("python-3.14", [], {"PYTHON_JIT": "1"}, marks=conda("", True).marks),
 ]
@@ -55,6 +58,15 @@ def test_scripts_under_their_jit(lab, release, options, env):
     result = profile(lab, start(lab, release, "split", options=options, env=env))
     assert_three_to_one(result)
     assert_whole(result)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("loop", ["checksum", "approach"])
+@pytest.mark.parametrize("release", ["node", *MAGLEV])
+def test_node_names_a_loop_that_was_inlined_while_it_was_quick(lab, release, loop):
+    result = profile(lab, start(lab, release, "stall", loop), "-i", "stall.js")
+    assert under(result, loop) >= 0.95 * result.folded_total()
+    assert under(result, "handle") >= under(result, loop)
 
 
 @pytest.mark.once
@@ -81,7 +93,7 @@ def test_go(lab, build):
 def test_go_samples_land_anywhere(lab, build):
     target = lab.start(go_builds.program(build))
     target.send("churn 100000")
-    result = profile(lab, target, "-F", 4999)
+    result = profile(lab, target, "-F", 4999, enough=4000)
     # The goroutine's stack is not in the sample, and past these no frame pointer leads to it.
     dead_ends = {"runtime.asmcgocall"}
     if go_builds.minor(build) < 16:
@@ -115,6 +127,35 @@ def test_native_samples_land_anywhere(lab):
     result = profile(lab, threads(lab, "anywhere"), "-F", 4999)
     assert under(result, "anywhere") >= 0.99 * result.folded_total()
     assert under(result, "clock_gettime") and under(result, "raise")
+
+
+@pytest.mark.parametrize("build", ["O2", "O0"])
+def test_native_samples_in_page_faults(lab, build):
+    result = profile(lab, threads(lab, "faults", build=build))
+    assert_whole(result)
+    assert under(result, "touch") >= 0.8 * result.folded_total()
+    for stack in result.folded():
+        assert "touch" not in stack or stack[3:6] == ("faults", "with_alloca", "touch")
+
+
+def test_node_samples_in_page_faults(lab):
+    result = profile(lab, start(lab, "node", "faults"), "--threads")
+    assert_whole(result)
+    callers = {function_of(stack[-2]) for stack in result.folded() if "touch (" in stack[-1]}
+    assert callers == {"work"}
+
+
+def test_samples_that_wait_or_are_lost_do_not_pass_for_short_threads(lab):
+    target = threads(lab, "spin")
+    tracer = lab.trace("profile", "-f", "-F", 499, "--interval", 0.1, target.pid)
+    tracer.signal(signal.SIGSTOP)
+    time.sleep(1.5)
+    tracer.signal(signal.SIGCONT)
+    for _ in range(5):
+        tracer.expect("^Interval")
+    result = tracer.stop()
+    assert "were lost" in result.stderr
+    assert under(result, "spin") == result.folded_total()
 
 
 def test_wall_time_counts_threads_that_were_asleep_before(lab):
@@ -191,6 +232,22 @@ def test_five_thousand_threads_take_bounded_memory(lab):
 
 
 @pytest.mark.once
+@pytest.mark.long
+@pytest.mark.host_only
+def test_names_without_end_take_bounded_memory(lab):
+    options = "-F", 4999, "--interval", 1, "-T", 3, "-i", "too many names"
+    tracer = lab.trace("profile", *options, "-p", start(lab, "node", "templates").pid)
+    tracer.expect(r"\[too many names]", 120)
+    sizes = []
+    for _ in range(2):
+        time.sleep(8)
+        sizes.append(memory_kib(tracer.pid, "RssAnon"))
+    # Keeping the names of those seconds would take over 20 MB.
+    assert sizes[1] - sizes[0] < 2048
+    assert "names show as [too many names]" in tracer.stop().stderr
+
+
+@pytest.mark.once
 @pytest.mark.parametrize("release", ["python", "ruby", "php", "node"])
 def test_a_target_that_dies_keeps_its_names(lab, release):
     target = start(lab, release, "split")
@@ -202,4 +259,5 @@ def test_a_target_that_dies_keeps_its_names(lab, release):
 
 @pytest.mark.once
 def test_an_idle_target_points_to_wall_time(lab):
-    assert "--wall" in lab.run("profile", "-d", "0.1", threads(lab).pid).stderr
+    summary = lab.run("profile", "-d", "0.1", threads(lab).pid).stderr
+    assert "--wall" in summary and "overhead at least" in summary

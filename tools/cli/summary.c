@@ -111,7 +111,8 @@ void summary_add_text(const struct run_status *status, double max_overhead, stru
         buffer_printf(out, " from %zu processes", status->process_count);
     if (status->lost_events)
         buffer_printf(out, ", and %" PRIu64 " lost", status->lost_events);
-    buffer_printf(out, "; probe overhead about %.2f%% (%" PRIu64 " hit%s).\n",
+    buffer_printf(out, "; %s %.2f%% (%" PRIu64 " hit%s).\n",
+                  status->overhead_is_least ? "overhead at least" : "probe overhead about",
                   status->overhead_percent, status->probe_hits, status->probe_hits == 1 ? "" : "s");
     add_ending(status, max_overhead, out);
 }
