@@ -287,14 +287,23 @@ def test_results_come_before_the_slow_detach(lab):
 
 
 @pytest.mark.long
-def test_a_thousand_probes(lab):
+@pytest.mark.once
+@pytest.mark.parametrize(
+    "count",
+    [
+        pytest.param(1000, marks=pytest.mark.kernel(since="6.10")),
+        # Each takes a perf event here, and more than 600 of those are refused.
+        pytest.param(500, marks=[pytest.mark.kernel(before="6.10"), pytest.mark.guest_only]),
+    ],
+)
+def test_more_probes_than_open_files(lab, count):
     target = lab.start(program())
-    # The usual soft limit on open files is too low for them.
-    prefix = [tool("prlimit"), "--nofile=1024:"]
-    tracer = lab.trace("calls", "--func", "spread_*", target.pid, prefix=prefix)
+    prefix = [tool("prlimit"), f"--nofile={count}:"]
+    pattern = f"spread_1[0-{count // 100 - 1}]*"
+    tracer = lab.trace("calls", "--func", pattern, target.pid, prefix=prefix)
     target.go("spread")
-    counts = tracer.stop(timeout=1000 * PROBE_SECONDS).calls()
-    assert counts == {f"spread_{number}": 1 for number in range(1000, 2000)}
+    counts = tracer.stop(timeout=count * PROBE_SECONDS).calls()
+    assert counts == {f"spread_{1000 + number}": 1 for number in range(count)}
     target.go("spread")
     target.finish()
 

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import re
 import sys
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     options = parser.parse_args(words[:split])
-    if {"--suite=long", "--suite=all"} & {*words} and options.runtimes is USUAL_RUNTIMES:
+    if re.search("--suite[ =](long|all)", " ".join(words)) and options.runtimes is USUAL_RUNTIMES:
         options.runtimes, options.memory = RUNTIMES, max(options.memory, 8192)
     for name in {*options.runtimes} - {*RUNTIMES} | {*(options.boot or ())} - {*BOOTS}:
         parser.error(f"{name} is not one of the choices")

@@ -38,7 +38,14 @@ LAYERS = {
     "perl": ["perl", "/usr/lib/x86_64-linux-gnu/perl-base"],
     "php": ["php", "/usr/sbin/php-fpm*", "/usr/share/zoneinfo/UTC"],
     "python-3.9": [str(CACHE / "python-3.9")],
-    "releases": [f"{CACHE}/{name}-[0-9]*" for name in ("cpython", "ruby", "php", "node")],
+    # Whole, they would pass the 3 GB that QEMU allows an initramfs.
+    "releases": [
+        *(f"{CACHE}/cpython-[0-9]*/{part}" for part in ("bin/python", "lib/python3.*")),
+        *(f"{CACHE}/ruby-[0-9]*/{part}" for part in ("bin/ruby", "lib/ruby")),
+        *(f"{CACHE}/php-[0-9]*/{part}" for part in ("bin/php", "lib/php")),
+        f"{CACHE}/node-[0-9]*/bin/node",
+        f"{CACHE}/*-probes",
+    ],
     "ruby": ["ruby", "/usr/lib/ruby", "/usr/lib/x86_64-linux-gnu/ruby"],
     "tcl": ["tclsh", "/usr/share/tcltk/tcl8.6"],
 }
@@ -74,7 +81,7 @@ def walk(path: Path) -> Iterator[Path]:
 
 
 def libraries(paths: Iterable[Path]) -> list[Path]:
-    """The system's libraries that these files load."""
+    """The libraries that these files load."""
     programs = []
     for path in paths:
         if path.is_file() and (os.access(path, os.X_OK) or ".so" in path.name):
@@ -83,7 +90,7 @@ def libraries(paths: Iterable[Path]) -> list[Path]:
                     programs.append(path)
     # ldd fails for a static program, and goes on with the next.
     listing = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
-    return [Path(name) for name in sorted(set(re.findall(r"\s(/(?:usr/)?lib\S+) \(0x", listing)))]
+    return [Path(name) for name in sorted(set(re.findall(r"\s(/\S+) \(0x", listing)))]
 
 
 def follow(path: Path) -> Iterator[Path]:
