@@ -42,6 +42,7 @@ class Tool:
     check: Check
     ready: str = "^Tracing"
     env: Mapping[str, str] = field(default_factory=dict)
+    status: int = 0  # after Ctrl-C
     # An expensive tracer gets this share of the work, and sits out the later rounds.
     share: float = 1
     max_rounds: Optional[int] = None
@@ -136,7 +137,7 @@ class Bench:
                 break
         os.close(exit_notice)
         detached = time.monotonic()
-        result = tracer.wait(timeout=1)
+        result = tracer.wait(tool.status, timeout=1)
         try:
             tool.check(result, work)
         except AssertionError as error:

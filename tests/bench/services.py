@@ -1,6 +1,6 @@
 """The rows of the services, on which a tracer's effect is smaller than the machine's drift.
 
-Four copies of a service take short turns under load, three of them each under a tracer that stays
+Several copies of a service take short turns under load, all but one under a tracer that stays
 attached. The tracers then move on by one copy, until each has been on all of them.
 """
 
@@ -14,10 +14,10 @@ from harness import Result
 from .common import BPFTRACE_VALUE, STACKCOUNT_VALUE, UGC_ROW, stack_counters, timed
 from .measure import UNTRACED, Bench, Check, Sample, Samples, Tool, Work, expect
 from .report import Report, ratio, series
-from .tools import PROGRAMS, RIVAL_ROUNDS, bcc, oldtrace
+from .tools import PROGRAMS, RIVAL_ROUNDS, bcc, oldtrace, perf_record
 
 JDK = Path("/usr/lib/jvm/java-17-openjdk-amd64")
-NAMES = (UNTRACED, "alloc", "gc", "profile")
+NAMES = (UNTRACED, "alloc", "gc", "profile", "profile -F 1", "perf record")
 TURN_REQUESTS = 1_600
 TURNS_IN_ROUND = 8
 ROUNDS = 11
@@ -82,6 +82,11 @@ def sampled(result: Result, work: Work) -> None:
     assert result.folded_total() > 0, "samples: none"
 
 
+def ran_timers(result: Result, work: Work) -> None:
+    """At this rate a short run has no sample. What is left is the cost of having timers."""
+    assert "at 1 Hz" in result.stderr, "timers: not started"
+
+
 def compare_on_copies(bench: Bench, copies: list[Service], pause: str) -> Samples:
     nanoseconds = [[0] * len(NAMES) for _ in range(bench.rounds(ROUNDS))]
     for _ in NAMES:
@@ -89,6 +94,8 @@ def compare_on_copies(bench: Bench, copies: list[Service], pause: str) -> Sample
             oldtrace(copies[1].pid, ["alloc", "--bytes", "-f"], close, name="alloc"),
             oldtrace(copies[2].pid, ["gc"], collections(pause), name="gc"),
             oldtrace(copies[3].pid, ["profile", "-f"], sampled, name="profile"),
+            oldtrace(copies[4].pid, ["profile", "-F", 1], ran_timers, name="profile -F 1"),
+            perf_record(copies[5].pid, "perf record"),
         ]
         take_turns(bench, copies, tools, nanoseconds)
         copies = copies[1:] + copies[:1]
@@ -110,12 +117,13 @@ def load_service(
     copies = [Service(bench, command) for _ in NAMES]
     theirs = bench.compare(copies[0].workload, rivals(copies[0].pid), 8_000, RIVAL_ROUNDS)
     samples = compare_on_copies(bench, copies, pause)
+    goals = {"alloc": 1 if "Go" in what else 3, "gc": 3, "profile": 1}
     for name in NAMES[1:]:
         shares = ratio(series(samples, UNTRACED), series(samples, name))
         report.goal(
             f"`{name}`, {what}: throughput lost",
             [100 * (1 - share) for share in shares],
-            at_most=1 if name == "profile" or (name, what) == ("alloc", "Go service") else 3,
+            at_most=goals.get(name),
             unit="%",
         )
     # The rivals ran at another time, so their figures are scaled by the untraced ones.

@@ -1,6 +1,7 @@
 """How each tracer is started. Every one is given the pid of a process that the benchmark owns."""
 
 import re
+import signal
 import subprocess
 from pathlib import Path
 from typing import Any, Sequence
@@ -31,6 +32,18 @@ def bpftrace(pid: int, program: str, check: Check, **options: Any) -> Tool:
     notice = "__BPFTRACE_NOTIFY_PROBES_ATTACHED"
     command = [tool("bpftrace"), "-p", pid, "-e", program]
     return Tool(BPFTRACE, command, check, notice, {notice: "1"}, max_rounds=RIVAL_ROUNDS, **options)
+
+
+def perf_record(pid: int, name: str) -> Tool:
+    """It takes the samples that `profile` does, and does nothing with them."""
+
+    def wrote_stacks(result: Result, work: Work) -> None:
+        woken = re.search(r"Woken up (\d+) times", result.stderr)
+        assert woken and int(woken[1]) > 1, "samples: too few to fill its ring"
+
+    options = "-e cpu-clock -F 99 --call-graph dwarf --no-buildid --no-bpf-event --delay 1".split()
+    command = [tool("perf"), "record", *options, "-o", "/dev/null", "-p", pid]
+    return Tool(name, command, wrote_stacks, "Events enabled", status=-signal.SIGINT)
 
 
 def floor(pid: int, file: Path, sites: Sequence[str], least_hits_each: float) -> Tool:
