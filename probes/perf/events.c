@@ -12,6 +12,7 @@
 #include "compat/util/file.h"
 #include "probes/bpf/program.h"
 #include "probes/perf/inherited.h"
+#include "probes/perf/pending_loss.h"
 #include "probes/perf/script_chunks.h"
 
 /* On a host with many CPUs, each ring shrinks until together they fit into this. */
@@ -271,7 +272,16 @@ int events_drain(struct events *events, uint64_t until_ns, event_fn deliver, voi
 {
     events->deliver = deliver;
     events->context = context;
-    return rings_drain(&events->rings, until_ns, take_record, events);
+    int err = rings_drain(&events->rings, until_ns, take_record, events);
+
+    for (size_t i = 0; !err && i < events->rings.count; i++) {
+        struct cpu_ring *each = &events->rings.cpus[i];
+
+        if (ring_ends_where_it_was_full(&each->ring))
+            err = pending_loss_flush(each)
+                      ?: rings_drain(&events->rings, until_ns, take_record, events);
+    }
+    return err;
 }
 
 int events_activate(struct events *events, bool active)

@@ -79,6 +79,11 @@ void ring_pop(struct ring *ring, const struct perf_event_header *record)
     __atomic_store_n(&ring->page->data_tail, ring->tail, __ATOMIC_RELEASE);
 }
 
+bool ring_ends_where_it_was_full(struct ring *ring)
+{
+    return ring->full_head && ring->tail == ring->full_head && !ring_peek(ring);
+}
+
 ssize_t ring_count_unread(struct ring *ring, uint32_t type)
 {
     ssize_t count = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/perf_event.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -27,6 +28,8 @@ void ring_unmap(struct ring *ring);
 const struct perf_event_header *ring_peek(struct ring *ring);
 void ring_pop(struct ring *ring, const struct perf_event_header *record);
 
+/* True if every record has been popped, and none has come since the ring was full. */
+bool ring_ends_where_it_was_full(struct ring *ring);
 /*
  * How many records of this type have not been popped. -1 while some may have been dropped without
  * a word: the kernel reports a loss only with the next record that fits.

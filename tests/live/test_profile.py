@@ -1,18 +1,25 @@
 """profile on every runtime, against programs whose time is known to divide three to one."""
 
+import os
 import re
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
 import go_builds
 import java
 from cli_work import memory_kib
-from harness import fixture, tool
+from harness import fixture, tool, wait_until
 from releases import MAGLEV, PHP_JIT, conda, releases, start
 from samples import THREAD_START, assert_three_to_one, assert_whole, function_of, profile, under
 from subject import code_of
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
 def threads(lab, *scenarios, build="O2"):
@@ -156,6 +163,21 @@ def test_samples_that_wait_or_are_lost_do_not_pass_for_short_threads(lab):
     result = tracer.stop()
     assert "were lost" in result.stderr
     assert under(result, "spin") == result.folded_total()
+
+
+def test_a_loss_that_no_sample_follows_is_counted(lab):
+    target = threads(lab, "spin")
+    tracer = lab.trace("profile", "-f", "-F", 499, target.pid)
+    tracer.signal(signal.SIGSTOP)
+    before = cpu_seconds(target.pid)
+    wait_until(lambda: cpu_seconds(target.pid) > before + 2, "CPU time")
+    most = 499 * cpu_seconds(target.pid)
+    target.signal(signal.SIGSTOP)
+    tracer.signal(signal.SIGINT)
+    result = tracer.stop(signal.SIGCONT)
+    lost = re.search(r"(\d+) events were lost", result.stderr)
+    # An emulated timer skips periods. A ring holds an eighth of these samples.
+    assert lost and 0.5 * 2 * 499 < result.folded_total() + int(lost[1]) < 1.5 * most
 
 
 def test_wall_time_counts_threads_that_were_asleep_before(lab):

@@ -80,7 +80,9 @@ START_TEST(unread_records_are_counted_unless_a_loss_may_be_unreported)
     for (const struct perf_event_header *record; (record = ring_peek(&ring));)
         ring_pop(&ring, record);
     ck_assert_int_eq(ring_count_unread(&ring, 1), -1);
+    ck_assert(ring_ends_where_it_was_full(&ring));
     ck_assert(produce(&ring, 2) && produce(&ring, 1));
+    ck_assert(!ring_ends_where_it_was_full(&ring));
     ring_pop(&ring, ring_peek(&ring));
     ck_assert_int_eq(ring_count_unread(&ring, 1), 1);
     ring_unmap(&ring);
