@@ -16,6 +16,7 @@ enum {
     HUGE_FRAME_BYTES = 128 << 10,
     MAX_FRAME_POINTER_SEARCH = 2 << 20,
     MAX_FRAME_POINTER_TRIES = 32,
+    MAX_CLONE_BYTES = 256,
 };
 
 /* The copy of a stack, and the page of the process that was last read to extend it. */
@@ -152,7 +153,7 @@ static enum frame_step follow_chain(struct walk *walk, size_t first)
 
         if (!info || !push_frames(walk->space, region, info, address, 0, true, walk->stack))
             break;
-        if (info->method == CALLER_NONE)
+        if (info->method == CALLER_NONE || info->method == CALLER_IF_PARENT)
             return STEP_OUTERMOST;
     }
     return STEP_FAILED;
@@ -215,6 +216,22 @@ static enum frame_step apply_rule(struct walk *walk, const struct frame_rule *ru
     return frame_rule_apply(rule, walk->copy, &walk->frame);
 }
 
+/* The parent has a return address on top of its stack. Old kernels do not report clone's result. */
+static enum frame_step leave_clone(struct walk *walk, const struct frame_rule *rule)
+{
+    uint64_t address, callee;
+
+    if (walk->is_return || !stack_copy_word(walk->copy, walk->frame.value[CPU_SP], &address))
+        return STEP_OUTERMOST;
+
+    const struct region *region = space_known_region(walk->space, address);
+    const struct module *module = region ? region->module : NULL;
+    if (!module || !x86_call_ends_at(module->file, address - module->bias, &callee) ||
+        (callee && walk->frame.value[CPU_IP] - (callee + module->bias) > MAX_CLONE_BYTES))
+        return STEP_OUTERMOST;
+    return apply_rule(walk, rule);
+}
+
 static enum frame_step leave_frame(struct walk *walk, const struct module *module,
                                    const struct frame_info *info, uint64_t address)
 {
@@ -229,6 +246,8 @@ static enum frame_step leave_frame(struct walk *walk, const struct module *modul
         return is_caller_of_main(walk->stack) ? STEP_OUTERMOST : follow_frame_pointer(walk);
     case CALLER_ON_OTHER_STACK:
         return return_to_other_stack(walk);
+    case CALLER_IF_PARENT:
+        return leave_clone(walk, &info->rule);
     case CALLER_NONE:
         return STEP_OUTERMOST;
     default:

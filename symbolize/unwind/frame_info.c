@@ -12,19 +12,21 @@
 #define CODE_SET_BP_OTHER "\x48\x8b\xec"
 #define CODE_RETURN "\xc3"
 #define CODE_SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05" /* mov $15,%rax; syscall */
+#define CODE_TEST_RESULT "\x0f\x05\x48\x85\xc0"               /* syscall; test %rax,%rax */
 #define SIGRETURN_BYTES (sizeof(CODE_SIGRETURN) - 1)
 
 enum {
     MAX_CACHED_FRAMES = 1 << 17,
     ENTRY_CODE_SIZE = 64,
+    CLONE_GAP_SIZE = 16,
     MAX_INLINED = 64,
     MAX_NAME = 1 << 14,
 };
 
-/* musl starts a process and a thread in these, and has no unwind tables to say so. */
-static bool starts_musl_thread(const struct symbol *function)
+/* musl has no unwind tables, so its outermost functions are known by name. */
+static bool is_named(const struct symbol *function, const char *name)
 {
-    return function && (!strcmp(function->name, "_start_c") || !strcmp(function->name, "__clone"));
+    return function && !strcmp(function->name, name);
 }
 
 static bool has_code(struct elf_file *file, uint64_t address, const char *code, size_t size)
@@ -36,6 +38,18 @@ static bool has_code(struct elf_file *file, uint64_t address, const char *code, 
 }
 
 #define HAS_CODE(file, address, code) has_code(file, address, code, sizeof(code) - 1)
+
+/* glibc ends the unwind entry of clone and clone3 at the system call, where two threads return. */
+static bool is_in_clone_gap(struct elf_file *file, uint64_t address)
+{
+    struct frame_entry entry;
+
+    for (uint64_t start = address; address - start < CLONE_GAP_SIZE; start--) {
+        if (HAS_CODE(file, start, CODE_TEST_RESULT))
+            return !eh_frame_find(file, start, &entry) && eh_frame_find(file, start - 1, &entry);
+    }
+    return false;
+}
 
 /* Where probes sit, at a function's two ends, no table is needed to find the return address. */
 static bool has_no_frame(struct elf_file *file, const struct symbol *function, uint64_t address)
@@ -124,8 +138,10 @@ static const struct symbol *describe(struct elf_file *file, uint64_t *address,
     if (describe_by_code_tables(file, *address, info) || describe_native(file, *address, info))
         return function;
     info->rule = frame_rule_of_size(0, false);
-    if (is_entry_code(file, *address) || starts_musl_thread(function))
+    if (is_entry_code(file, *address) || is_named(function, "_start_c"))
         info->method = CALLER_NONE;
+    else if (is_in_clone_gap(file, *address) || is_named(function, "__clone"))
+        info->method = CALLER_IF_PARENT;
     else if (has_no_frame(file, function, *address))
         info->method = CALLER_BY_RULE;
     else

@@ -9,6 +9,7 @@ enum caller_method {
     CALLER_BY_SIGNAL_FRAME,
     CALLER_BY_FRAME_POINTER, /* only a frame pointer can lead on */
     CALLER_ON_OTHER_STACK,   /* and the frame pointer leads there */
+    CALLER_IF_PARENT,        /* by the rule; but a thread that clone has just made has none */
     CALLER_NONE,
     CALLER_UNKNOWN,
 };

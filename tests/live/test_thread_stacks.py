@@ -54,6 +54,12 @@ def test_a_deadlock_and_a_spin_look_different(lab, build):
     assert "    with_alloca\n    stale\n" in text and "descend" not in text
 
 
+def test_a_thread_that_waits_in_clone_has_its_callers(lab):
+    target = lab.start(fixture("profile/threads-O2"), "spawn")
+    (stack,) = [row["stack"] for row in waiting(lab, target) if "clone" in row["state"]]
+    assert stack[1] == "spawn" and re.fullmatch(THREAD_START, stack[-1])
+
+
 @pytest.mark.host_only
 def test_native_stacks_are_gdb_s(lab):
     target = lab.start(fixture("profile/threads-O2"), "deadlock", "stale", 1)
