@@ -1,8 +1,7 @@
 /*
  * Each thread has a timer that runs while the thread is on a CPU, and takes a sample of its stack
  * at the end of every period. In a profile of CPU time, each such sample counts once.
- * A new thread's timer starts anew, so threads that live for less than a period are never sampled.
- * Once those take much of the time, each CPU gets a timer instead.
+ * If threads that end before their first sample take much of the time, each CPU gets a timer.
  *
  * In a profile of wall time, a clock of our own does the counting. At each tick it visits every
  * thread. One that waits has its stack read, unless it has not run since the last visit. One that
@@ -19,18 +18,13 @@
 #include "compat/util/file.h"
 #include "compat/util/text.h"
 #include "core/modes/thread_stack.h"
+#include "core/modes/timer_check.h"
 #include "core/run/tracer.h"
 #include "probes/perf/syscalls.h"
 
 #define RING_BYTES (4 << 20)
 /* Visits may take this part of each period. */
 #define VISIT_TIME_DIVISOR 4
-
-#define CHECK_TIMERS_EVERY_NS (100 * NS_PER_MS)
-/* The timers go to the CPUs once they have missed so many periods, and a third as many as they saw.
- */
-#define MIN_MISSED_PERIODS 20
-#define MAX_SEEN_PER_MISSED 3
 
 static const char UNATTRIBUTED[] = "[unattributed]";
 
@@ -49,7 +43,8 @@ struct profiler {
     const struct profile_trace *trace;
     struct table readers; /* pid -> struct thread_reader */
     struct thread_stack stack;
-    uint64_t next_check_ns;
+    struct timer_check timer_check;
+    uint64_t samples;
 
     struct table threads;           /* tid -> struct wall_thread */
     struct wall_thread *next_visit; /* NULL between rounds */
@@ -137,6 +132,7 @@ static int take_sample(void *state, struct target *target, const struct event *e
     if (!reader)
         return error_no_memory();
     tracer_count_perf_hit(profiler->mode.tracer);
+    profiler->samples++;
     if (profiler->trace->wall)
         thread = table_get(&profiler->threads, &event->tid, sizeof(event->tid));
     if (!thread || event->time_ns < tracer_start_ns(profiler->mode.tracer))
@@ -269,17 +265,10 @@ static int visit_until(struct profiler *profiler, uint64_t deadline_ns)
 
 static int check_timers(struct profiler *profiler)
 {
-    struct events *events = tracer_events(profiler->mode.tracer);
     const struct target *target = tracer_targets(profiler->mode.tracer)->processes.first;
-    uint64_t now_ns = clock_now_ns();
+    uint64_t missed = target ? timer_check_missed(&profiler->timer_check, profiler->samples) : 0;
 
-    if (now_ns < profiler->next_check_ns || !target || tracer_stop_ns(profiler->mode.tracer))
-        return 0;
-    uint64_t missed = events_unsampled_ns(events) / profiler->trace->period_ns;
-    /* It reads every timer, which interrupts the target. */
-    profiler->next_check_ns =
-        now_ns + CHECK_TIMERS_EVERY_NS + (now_ns - tracer_start_ns(profiler->mode.tracer)) / 2;
-    if (missed < MIN_MISSED_PERIODS || missed * MAX_SEEN_PER_MISSED < events_received(events))
+    if (!missed)
         return 0;
 
     struct profile_row *row = row_of(
@@ -288,7 +277,7 @@ static int check_timers(struct profiler *profiler)
         return error_no_memory();
     count_samples(profiler, row, missed);
     log_verbose("threads end before their first sample, so each CPU gets a timer");
-    return events_add_timers(events, NULL);
+    return events_add_timers(tracer_events(profiler->mode.tracer), NULL);
 }
 
 /* Counts the ticks of the wall clock, and goes on with the visits. */
@@ -351,6 +340,7 @@ static int begin(void *state)
         space_prepare(target->space);
         err = target->process ? add_process(profiler, target->process) : 0;
     }
+    profiler->timer_check = timer_check_start(profiler->mode.tracer, period_ns);
     if (err || !profiler->trace->wall)
         return err;
     profiler->mode.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);

@@ -197,6 +197,7 @@ int follow_sideband(struct targets *targets, const struct event *event)
         if (target->deployment_count && target->deployments[0]->probes)
             targets->inherited_events +=
                 probe_set_thread_exited(target->deployments[0]->probes, event->pid == event->tid);
+        targets->ended_threads++;
         target->check_ns = 0;
         if (!target->process && event->pid == event->tid)
             mark_dead(target);

@@ -61,6 +61,7 @@ struct targets {
         uint64_t late_processes, late_libraries, untraced_processes, probe_gaps, sampler_gaps;
     } missed;
     uint64_t inherited_events; /* perf events that were copied into threads which have exited */
+    uint64_t ended_threads;
 
     bool captures_scripts; /* BPF has the layout of an interpreter */
     bool live;             /* tracing has begun */

@@ -208,9 +208,19 @@ def test_children(lab):
 def test_threads_that_end_before_their_first_sample(lab):
     """This takes timers on whole CPUs."""
     other = threads(lab, "spin")
-    result = profile(lab, threads(lab, "requests"), "-F", 49)
-    assert under(result, "request") >= 0.4 * result.folded_total()
+    result = profile(lab, threads(lab, "requests"), "-F", 49, enough=300)
+    before = result.folded_total("[unattributed]")
+    assert before >= 20 and under(result, "request") >= 0.4 * (result.folded_total() - before)
     assert other.alive and not under(result, "spin")
+    assert result.folded_total("[truncated]") <= 0.03 * result.folded_total()
+
+
+@pytest.mark.guest_only
+def test_children_that_end_before_their_first_sample(lab):
+    target = threads(lab, 50, "forks")
+    alone = lab.run("profile", "-f", "-F", 19, "-d", 4, target.pid)
+    assert alone.folded_total() <= 1.2 * 19 * cpu_seconds(target.pid) + 3
+    assert under(profile(lab, target, "-F", 49, "--children"), "request")
 
 
 @pytest.mark.once
