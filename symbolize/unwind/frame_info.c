@@ -13,6 +13,9 @@
 #define CODE_RETURN "\xc3"
 #define CODE_SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05" /* mov $15,%rax; syscall */
 #define CODE_TEST_RESULT "\x0f\x05\x48\x85\xc0"               /* syscall; test %rax,%rax */
+/* mov %rbx,%rsp; then the next context is loaded or popped; test %rdi,%rdi */
+#define CODE_START_CONTEXT "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff"
+#define CODE_START_CONTEXT_OTHER "\x48\x89\xdc\x5f\x48\x85\xff"
 #define SIGRETURN_BYTES (sizeof(CODE_SIGRETURN) - 1)
 
 enum {
@@ -49,6 +52,15 @@ static bool is_in_clone_gap(struct elf_file *file, uint64_t address)
             return !eh_frame_find(file, start, &entry) && eh_frame_find(file, start - 1, &entry);
     }
     return false;
+}
+
+/* The function that was given to makecontext() returns to this code of glibc's. */
+static bool is_start_context(struct elf_file *file, uint64_t address)
+{
+    if (HAS_CODE(file, address, CODE_ENDBR64))
+        address += strlen(CODE_ENDBR64);
+    return HAS_CODE(file, address, CODE_START_CONTEXT) ||
+           HAS_CODE(file, address, CODE_START_CONTEXT_OTHER);
 }
 
 /* Where probes sit, at a function's two ends, no table is needed to find the return address. */
@@ -121,6 +133,10 @@ static bool describe_native(struct elf_file *file, uint64_t address, struct fram
 static const struct symbol *describe(struct elf_file *file, uint64_t *address,
                                      struct frame_info *info)
 {
+    if (is_start_context(file, *address + 1)) {
+        info->method = CALLER_NONE;
+        return elf_file_function_at(file, ++*address);
+    }
     /* A handler returns to the first byte of this code, not to the end of a call. */
     if (HAS_CODE(file, *address + 1, CODE_SIGRETURN))
         ++*address;

@@ -145,6 +145,12 @@ def test_native_samples_in_page_faults(lab, build):
         assert "touch" not in stack or stack[3:6] == ("faults", "with_alloca", "touch")
 
 
+def test_a_coroutine_of_makecontext_is_whole(lab):
+    (stack,) = profile(lab, threads(lab, "coroutine")).folded()
+    assert re.fullmatch(r"__start_context|libc\.so\.6\+0x\w+", stack[1])
+    assert stack[2:] == ("in_coroutine", "spin")
+
+
 def test_node_samples_in_page_faults(lab):
     result = profile(lab, start(lab, "node", "faults"), "--threads")
     assert_whole(result)
