@@ -26,7 +26,8 @@ int discover_add(struct targets *targets, pid_t pid, struct process *process,
     if (!target)
         return error_no_memory();
     *added = target;
-    if (parent && !process)
+    /* A child that is gone by now may have gone before its name was read. */
+    if (parent && !(process && process_alive(process)))
         target->comm = parent->comm;
     if (host_sees_initial_pids())
         err = process_table_bind(&targets->processes, target, pid);

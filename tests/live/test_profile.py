@@ -226,7 +226,9 @@ def test_children_that_end_before_their_first_sample(lab):
     target = threads(lab, 50, "forks")
     alone = lab.run("profile", "-f", "-F", 19, "-d", 4, target.pid)
     assert alone.folded_total() <= 1.2 * 19 * cpu_seconds(target.pid) + 3
-    assert under(profile(lab, target, "-F", 49, "--children"), "request")
+    result = profile(lab, target, "-F", 49, "--children")
+    assert under(result, "request")
+    assert {stack[0] for stack in result.folded()} <= {"threads", "forks", "threads-O2"}
 
 
 @pytest.mark.once
