@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,12 @@ def trace_into_pipe(lab, *words):
 
 
 def probes_are_out(tracer):
-    links = (os.path.realpath(entry) for entry in Path(f"/proc/{tracer.pid}/fd").iterdir())
-    return not any("perf_event" in link for link in links)
+    for entry in Path(f"/proc/{tracer.pid}/fd").iterdir():
+        # oldtrace is closing these as they are read.
+        with suppress(FileNotFoundError):
+            if "perf_event" in os.readlink(entry):
+                return False
+    return True
 
 
 @pytest.mark.host_only
