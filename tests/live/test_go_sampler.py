@@ -51,8 +51,10 @@ def test_the_intervals_hold_the_truth(lab, build):
 @builds(["debian-stripped", "1.26-cgopie"], [])
 def test_the_first_sample_of_each_processor_stands_only_for_itself(lab, build):
     result, _ = observe(lab, lab.start(program(build)), "everywhere 8", *ALLOC)
+    # The runtime's 100 KB for the new Ps themselves draws true samples.
+    rows = [row for row in result.json("alloc") if "runtime.procresize" not in row["stack"]]
     # The work makes a few kilobytes. Taken for a true sample, each P's would be 256 KiB.
-    assert 0 < sum(row["bytes"] for row in result.json("alloc")) < 3 << 18
+    assert 0 < sum(row["bytes"] for row in rows) < 3 << 18
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
