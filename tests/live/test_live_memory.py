@@ -1,6 +1,7 @@
 """alloc --live on native code: what has not been freed, against what the program keeps."""
 
 import re
+from statistics import mean
 
 import pytest
 
@@ -102,9 +103,8 @@ def test_blocks_that_do_not_fit_are_counted(lab):
 
 
 @pytest.mark.once
-@pytest.mark.kernel(before="5.11")
-def test_a_sample_that_outgrows_its_map_is_thinned_without_bias(lab):
-    target = lab.start(fixture("alloc/leaks"), 20_000)
+def estimate_from_a_thinned_sample(lab, blocks):
+    target = lab.start(fixture("alloc/leaks"), blocks)
     # So little lockable memory leaves room for a few thousand blocks.
     limited = [
         "prlimit",
@@ -120,8 +120,14 @@ def test_a_sample_that_outgrows_its_map_is_thinned_without_bias(lab):
         "live blocks instead of" in result.stderr
         and not result.summary()["losses"]["untracked_blocks"]
     )
-    rows = result.json("alloc")
-    assert sum(row["objects"] for row in rows) == pytest.approx(20_000, rel=0.2)
+    return sum(row["objects"] for row in result.json("alloc"))
+
+
+@pytest.mark.kernel(before="5.11")
+def test_a_sample_that_outgrows_its_map_is_thinned_without_bias(lab):
+    # One estimate has a standard deviation of 8%, and the mean of six has one of 3.4%.
+    estimates = [estimate_from_a_thinned_sample(lab, 20_000) for _ in range(6)]
+    assert mean(estimates) == pytest.approx(20_000, rel=0.15)
 
 
 @pytest.mark.once
