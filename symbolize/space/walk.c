@@ -9,6 +9,8 @@
 #include "symbolize/unwind/call_chain.h"
 #include "symbolize/unwind/frame_info.h"
 
+#define UNWINDER_PREFIX "_Unwind_"
+
 enum {
     /* A JIT makes new addresses without end, and a name is never freed. */
     MAX_ADDRESS_NAMES = 4096,
@@ -17,6 +19,7 @@ enum {
     MAX_FRAME_POINTER_SEARCH = 2 << 20,
     MAX_FRAME_POINTER_TRIES = 32,
     MAX_CLONE_BYTES = 256,
+    STACK_ALIGNMENT = 16,
 };
 
 /* The copy of a stack, and the page of the process that was last read to extend it. */
@@ -282,6 +285,20 @@ static enum frame_step step_in_runtime(struct walk *walk, int owner)
     return result == STEP_TO_CALLER && walk->frame.value[CPU_SP] <= sp ? STEP_FAILED : result;
 }
 
+/*
+ * A null return address is the other way to mark a thread's first frame. But the tables can lead to
+ * any word in the middle of a switch: swapcontext and longjmp have moved sp, which misaligns the
+ * frame, and a throw has put the catching function in place of the unwinder's caller.
+ */
+static bool is_first_frame(const struct walk *left)
+{
+    const struct stack *stack = left->stack;
+    const char *callee = stack->depth >= 2 ? stack->frames[stack->depth - 2].name : "";
+
+    return left->frame.value[CPU_SP] % STACK_ALIGNMENT == 0 &&
+           strncmp(callee, UNWINDER_PREFIX, strlen(UNWINDER_PREFIX)) != 0;
+}
+
 static enum frame_step step(struct walk *walk)
 {
     uint64_t ip = walk->frame.value[CPU_IP], sp = walk->frame.value[CPU_SP];
@@ -322,9 +339,8 @@ static enum frame_step step(struct walk *walk)
         !changes_stack)
         return STEP_FAILED;
     walk->is_return = !interrupts;
-    /* A null return address is the other way to mark a thread's first frame. */
     if (result == STEP_TO_CALLER && walk->is_return && !walk->frame.value[CPU_IP])
-        return STEP_OUTERMOST;
+        return is_first_frame(walk) ? STEP_OUTERMOST : STEP_FAILED;
     return result;
 }
 

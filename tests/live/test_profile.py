@@ -13,7 +13,15 @@ import java
 from cli_work import memory_kib
 from harness import fixture, tool, wait_until
 from releases import MAGLEV, PHP_JIT, conda, releases, start
-from samples import THREAD_START, assert_three_to_one, assert_whole, function_of, profile, under
+from samples import (
+    ENOUGH,
+    THREAD_START,
+    assert_three_to_one,
+    assert_whole,
+    function_of,
+    profile,
+    under,
+)
 from subject import code_of
 
 
@@ -149,6 +157,14 @@ def test_a_coroutine_of_makecontext_is_whole(lab):
     (stack,) = profile(lab, threads(lab, "coroutine")).folded()
     assert re.fullmatch(r"__start_context|libc\.so\.6\+0x\w+", stack[1])
     assert stack[2:] == ("in_coroutine", "spin")
+
+
+@pytest.mark.parametrize("way", ["throw", "swapcontext"])
+def test_a_stack_caught_in_a_switch_is_whole_or_marked(lab, way):
+    result = profile(lab, lab.start(fixture("profile/switches"), way), enough=3 * ENOUGH)
+    for stack in result.folded():
+        assert re.fullmatch(r"_start|__start_context|libc\.so\.6\+0x\w+|\[truncated]", stack[1])
+    assert result.folded_total("[truncated]") <= 0.1 * result.folded_total()
 
 
 def test_node_samples_in_page_faults(lab):
