@@ -16,6 +16,13 @@ def rate(target):
     return work(target, "rate -1")["rate"][0]
 
 
+def start_warm(lab, build):
+    """Go 1.16 samples none of the first 9 MiB that its first P allocates."""
+    target = lab.start(program(build))
+    work(target, "cycle 30")
+    return target
+
+
 def assert_within_error(records, truth):
     """Twice the 95% interval, which a fair estimate leaves once in 10,000 times."""
     for name, (_, size) in sites(truth).items():
@@ -24,7 +31,7 @@ def assert_within_error(records, truth):
 
 @builds([*SHORT, SPECIALISED], LONG + GUIDED)
 def test_a_fixed_cycle_does_not_mislead_it(lab, build):
-    target = lab.start(program(build))
+    target = start_warm(lab, build)
     result, truth = observe(lab, target, f"cycle {60 if IN_GUEST else 1400}", *ALLOC)
     assert "own samples" in result.summary()["estimate"]
     assert_within_error(result.json("alloc"), truth)
@@ -127,7 +134,7 @@ def test_the_sites_are_those_of_the_program_s_own_profile(lab, tmp_path, flags, 
 
 @builds(SHORT, LONG + GUIDED)
 def test_the_live_heap_has_the_leak_and_no_garbage(lab, build):
-    result, truth = observe(lab, lab.start(program(build)), "leak 100", *ALLOC, "--live", "--bytes")
+    result, truth = observe(lab, start_warm(lab, build), "leak 100", *ALLOC, "--live", "--bytes")
     records = result.json("alloc")
     assert_within_error(records, {"siteLeak": truth["siteLeak"]})
     assert totals(records, "main.siteVaried")[BYTES] < 1 << 20
