@@ -162,8 +162,10 @@ def test_a_coroutine_of_makecontext_is_whole(lab):
 @pytest.mark.parametrize("way", ["throw", "swapcontext"])
 def test_a_stack_caught_in_a_switch_is_whole_or_marked(lab, way):
     result = profile(lab, lab.start(fixture("profile/switches"), way), enough=3 * ENOUGH)
+    first_frame = r"_start|__start_context|libc\.so\.6\+0x\w+"
     for stack in result.folded():
-        assert re.fullmatch(r"_start|__start_context|libc\.so\.6\+0x\w+|\[truncated]", stack[1])
+        assert stack[1] in ("[truncated]", "[unattributed]") or re.fullmatch(first_frame, stack[1])
+    assert under(result, "_start")
     assert result.folded_total("[truncated]") <= 0.1 * result.folded_total()
 
 
