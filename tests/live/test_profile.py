@@ -89,7 +89,7 @@ def test_node_names_a_loop_that_was_inlined_while_it_was_quick(lab, release, loo
 def test_java(lab, jdk):
     target = java.start(lab, "-Xbatch", jdk=jdk)
     target.go("split")
-    result = profile(lab, target, "--threads", "-i", "Split")
+    result = profile(lab, target, "--threads", "-i", "fixture/Split")
     assert_three_to_one(result)
     assert all("java/lang/Thread.run" in stack for stack in result.folded())
 
