@@ -9,8 +9,6 @@
 #include "symbolize/unwind/call_chain.h"
 #include "symbolize/unwind/frame_info.h"
 
-#define UNWINDER_PREFIX "_Unwind_"
-
 enum {
     /* A JIT makes new addresses without end, and a name is never freed. */
     MAX_ADDRESS_NAMES = 4096,
@@ -40,6 +38,7 @@ struct walk {
     bool is_return; /* the IP follows a call, which may be its function's last instruction */
     /* It has left the copy for another stack of a running thread, which has changed since. */
     bool is_late;
+    bool is_in_throw; /* it has passed a function whose return address a throw replaces */
 };
 
 static bool read_live(const struct stack_copy *copy, uint64_t address, uint64_t *word)
@@ -292,11 +291,7 @@ static enum frame_step step_in_runtime(struct walk *walk, int owner)
  */
 static bool is_first_frame(const struct walk *left)
 {
-    const struct stack *stack = left->stack;
-    const char *callee = stack->depth >= 2 ? stack->frames[stack->depth - 2].name : "";
-
-    return left->frame.value[CPU_SP] % STACK_ALIGNMENT == 0 &&
-           strncmp(callee, UNWINDER_PREFIX, strlen(UNWINDER_PREFIX)) != 0;
+    return left->frame.value[CPU_SP] % STACK_ALIGNMENT == 0 && !left->is_in_throw;
 }
 
 static enum frame_step step(struct walk *walk)
@@ -321,6 +316,7 @@ static enum frame_step step(struct walk *walk)
     bool changes_stack =
         info && (info->method == CALLER_BY_SIGNAL_FRAME || info->method == CALLER_ON_OTHER_STACK);
     bool interrupts = info && info->interrupts;
+    walk->is_in_throw |= info && info->rule.may_jump_to_handler;
     if (walk->is_late && has_frame_pointer) {
         if (finish_by_chain(walk))
             return STEP_OUTERMOST;
@@ -416,7 +412,11 @@ static enum frame_step search_frame_pointer(const struct walk *stopped, size_t d
 void space_unwind(struct space *space, const struct stack_copy *copy, struct stack *stack)
 {
     struct live_stack live;
-    struct walk walk = {space, &live.copy, &live, stack, copy->registers, false, false};
+    struct walk walk = {.space = space,
+                        .copy = &live.copy,
+                        .live = &live,
+                        .stack = stack,
+                        .frame = copy->registers};
     size_t depth;
 
     live.copy = *copy;

@@ -190,6 +190,8 @@ enum frame_step frame_rule_learn(const struct frame_entry *entry, uint64_t addre
         return result;
     for (size_t i = 0; i < FRAME_REGISTERS; i++)
         rule->registers[i] = decode_mark(unw_get_reg(&cursor, followed[i], &value) ? 0 : value);
+    rule->may_jump_to_handler =
+        !unw_get_reg(&cursor, UNW_X86_64_RAX, &value) && decode_mark(value).loaded;
     return rule->registers[RULE_IP].known && rule->registers[RULE_SP].known ? result : STEP_FAILED;
 }
 
@@ -209,20 +211,20 @@ enum frame_step frame_step_slowly(const struct frame_entry *entry, uint64_t addr
 
 struct frame_rule frame_rule_of_size(uint32_t size, bool saves_frame_pointer)
 {
-    return (struct frame_rule){{
-        [RULE_IP] = {(int32_t)size, CPU_SP, true, true},
-        [RULE_SP] = {(int32_t)(size + 8), CPU_SP, true, false},
-        [RULE_BP] = {(int32_t)(size - 8), CPU_SP, saves_frame_pointer, true},
-    }};
+    return (struct frame_rule){
+        .registers[RULE_IP] = {(int32_t)size, CPU_SP, true, true},
+        .registers[RULE_SP] = {(int32_t)(size + 8), CPU_SP, true, false},
+        .registers[RULE_BP] = {(int32_t)(size - 8), CPU_SP, saves_frame_pointer, true},
+    };
 }
 
 struct frame_rule frame_rule_of_frame_pointer(void)
 {
-    return (struct frame_rule){{
-        [RULE_IP] = {8, CPU_BP, true, true},
-        [RULE_SP] = {16, CPU_BP, true, false},
-        [RULE_BP] = {0, CPU_BP, true, true},
-    }};
+    return (struct frame_rule){
+        .registers[RULE_IP] = {8, CPU_BP, true, true},
+        .registers[RULE_SP] = {16, CPU_BP, true, false},
+        .registers[RULE_BP] = {0, CPU_BP, true, true},
+    };
 }
 
 enum frame_step frame_rule_apply(const struct frame_rule *rule, const struct stack_copy *copy,

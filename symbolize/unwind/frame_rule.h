@@ -16,6 +16,8 @@ struct register_rule {
 
 struct frame_rule {
     struct register_rule registers[FRAME_REGISTERS];
+    /* It saves ax, as libgcc's functions do that pass an exception to its handler in ax. */
+    bool may_jump_to_handler;
 };
 
 enum frame_step {

@@ -169,6 +169,14 @@ def test_a_stack_caught_in_a_switch_is_whole_or_marked(lab, way):
     assert result.folded_total("[truncated]") <= 0.1 * result.folded_total()
 
 
+def test_a_throw_is_whole_or_marked_when_the_unwinder_has_no_name(lab):
+    target = lab.start(fixture("profile/switches-stripped"), "throw")
+    result = profile(lab, target, enough=3 * ENOUGH)
+    for stack in result.folded():
+        assert stack[1] == "[truncated]" or stack[2].startswith("__libc_start_main")
+    assert result.folded_total("[truncated]") <= 0.1 * result.folded_total()
+
+
 def test_node_samples_in_page_faults(lab):
     result = profile(lab, start(lab, "node", "faults"), "--threads")
     assert_whole(result)
